@@ -12,15 +12,14 @@ from workloads import torch_jobs
 
 import gpupolicy
 
-# The pool must not give its cache back while the other contenders take their turns.
-SETTINGS = {"idle": "1h"}
+COUNTERS = ["page_moves", "evicted_bytes", "policy_calls"]
 
 
-def start(policy: str | None, cap: int | None) -> dict[str, Any]:
+def start(policy: str, settings: dict[str, str], cap: int | None) -> dict[str, Any]:
     torch.cuda.init()
     if policy:
         time.sleep(1.1)  # a tick, so that the fresh instance never hears of the last job's peak
-        gpupolicy.swap(policy, SETTINGS)
+        gpupolicy.swap(policy, settings)
         gpupolicy.set_limit(cap)
     else:
         torch.cuda.set_per_process_memory_fraction(cap / torch.cuda.mem_get_info()[1] if cap else 1.0)
@@ -28,10 +27,16 @@ def start(policy: str | None, cap: int | None) -> dict[str, Any]:
     return {}
 
 
+def counters() -> dict[str, int]:
+    pools = gpupolicy.stats()["devices"] if gpupolicy.installed() else []
+    return {name: sum(pool[name] for pool in pools) for name in COUNTERS}
+
+
 def run(job: str) -> dict[str, Any]:
     gc.collect()
     random.seed(0)
     torch.manual_seed(0)
+    before = counters()
     began = time.perf_counter()
     try:
         getattr(torch_jobs, job)()
@@ -42,7 +47,7 @@ def run(job: str) -> dict[str, Any]:
         "seconds": time.perf_counter() - began,
         "peak_live": torch.cuda.memory_stats().get("requested_bytes.all.peak"),
         "peak_held": torch.cuda.max_memory_reserved(),
-    }
+    } | {name: count - before[name] for name, count in counters().items()}
 
 
 def stop() -> dict[str, Any]:
@@ -53,16 +58,16 @@ def stop() -> dict[str, Any]:
 
 
 def main() -> None:
-    policy = sys.argv[1] if sys.argv[1] in ("lazyinit", "spill") else None
+    policy = sys.argv[1]
     if policy:
-        gpupolicy.install(policy, SETTINGS, exclusive=policy == "spill")
+        gpupolicy.install(policy, exclusive=policy == "spill")
     replies, sys.stdout = sys.stdout, sys.stderr  # the libraries print too
     for line in sys.stdin:
         request = json.loads(line)
         if "job" in request:
             reply = run(request["job"])
         else:
-            reply = start(policy, request["cap"]) if "start" in request else stop()
+            reply = start(policy, request["settings"], request["cap"]) if "start" in request else stop()
         print(json.dumps(reply), file=replies, flush=True)
 
 

@@ -19,23 +19,19 @@ NAMES = ["gpt2_fixed", "llama_lora", "llama_serve", "resnet_multiscale", "prefet
 CASES = ["uncapped", "capped", "spill"]
 CAP = 1.05
 SPILL_LIMITS = {"resnet_multiscale": 0.8, "gpt2_fixed": 0.9}
-ALLOCATOR_CONF = {
-    "default": "",
-    "expandable segments": "expandable_segments:True",
-    "cudaMallocAsync": "backend:cudaMallocAsync",
-    "lazyinit": "",
-    "spill": "",
-}
 
 
 class Worker:
-    """A job_worker.py process."""
+    """A job_worker.py process, under one of PyTorch's allocators or under a policy."""
 
-    def __init__(self, name: str, stack: ExitStack) -> None:
+    def __init__(self, stack: ExitStack, name: str, conf: str = "", policy: str = "") -> None:
         self.name = name
+        self.cap: int | None = None
+        # The pool must not give its cache back while the other contenders take their turns.
+        self.settings = {"idle": "1h"}
         self.replies: list[dict[str, Any]] = []
-        command = [sys.executable, str(Path(__file__).with_name("job_worker.py")), name]
-        environment = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": ALLOCATOR_CONF[name]}
+        command = [sys.executable, str(Path(__file__).with_name("job_worker.py")), policy]
+        environment = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": conf}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = stack.enter_context(subprocess.Popen(command, env=environment, text=True, **pipes))
 
@@ -48,8 +44,8 @@ class Worker:
             raise RuntimeError(f"the process of {self.name} has ended")
         return json.loads(line)
 
-    def times(self) -> list[float]:
-        return [] if self.failed() else [reply["seconds"] for reply in self.replies[1:]]
+    def steady(self, figure: str) -> list[float]:
+        return [] if self.failed() else [reply[figure] for reply in self.replies[1:]]
 
     def failed(self) -> bool:
         return any(reply.get("refused") for reply in self.replies)
@@ -61,40 +57,57 @@ def together(workers: list[Worker], **request: object) -> list[dict[str, Any]]:
     return [worker.receive() for worker in workers]
 
 
-def race(workers: list[Worker], job: str, caps: dict[str, int], repeats: int) -> None:
-    """Run a job once to warm up and then in turns. Each worker keeps its replies."""
+def race(workers: list[Worker], job: str, repeats: int) -> None:
+    """Run a job once to warm up and then in turns, a different worker going first each time."""
     for worker in workers:
-        worker.send(start=True, cap=caps.get(worker.name))
+        worker.send(start=True, cap=worker.cap, settings=worker.settings)
     for worker in workers:
         worker.receive()
     for worker, reply in zip(workers, together(workers, job=job), strict=True):
         worker.replies = [reply]
-    for _ in range(repeats):
-        for worker in workers:
+    for repeat in range(repeats):
+        first = repeat % len(workers)
+        for worker in workers[first:] + workers[:first]:
             if not worker.failed():
                 worker.replies += together([worker], job=job)
     together(workers, stop=True)
+    for worker in workers:
+        worker.cap = None
+
+
+def times(measure: str, workers: list[Worker], against: Worker) -> Iterator[Row]:
+    for worker in workers:
+        yield Row(measure, worker.name, "s", worker.steady("seconds"), against=against.name)
 
 
 def measure(options: argparse.Namespace) -> Iterator[Row]:
     with ExitStack() as stack:
-        *contenders, spill = (Worker(name, stack) for name in ALLOCATOR_CONF)
-        default = contenders[0]
+        default = Worker(stack, "default")
+        # What it differs by from the first is what chance alone does to a ratio.
+        control = Worker(stack, "default, in a second process")
+        expandable = Worker(stack, "expandable segments", conf="expandable_segments:True")
+        stream_ordered = Worker(stack, "cudaMallocAsync", conf="backend:cudaMallocAsync")
+        lazyinit = Worker(stack, "lazyinit", policy="lazyinit")
+        spill = Worker(stack, "spill", policy="spill")
+        contenders = [default, expandable, stream_ordered, lazyinit]
         for job in options.jobs:
-            uncapped = contenders if "uncapped" in options.cases else []
-            race(uncapped or [default], job, {}, options.repeats if uncapped else 0)
+            uncapped = "uncapped" in options.cases
+            race([*contenders, control] if uncapped else [default], job, options.repeats * uncapped)
             live = default.replies[-1]["peak_live"]
-            for worker in uncapped:
-                yield Row(f"{job}: steady time", worker.name, "s", worker.times(), against="default")
-            for worker in uncapped:
-                yield Row(f"{job}: peak held", worker.name, "of live", [worker.replies[-1]["peak_held"] / live])
-            if "capped" in options.cases:
-                race(contenders, job, {worker.name: int(CAP * live) for worker in contenders}, options.repeats)
+            if uncapped:
+                yield from times(f"{job}: steady time", [*contenders, control], default)
                 for worker in contenders:
-                    measure = f"{job}: under a cap of {CAP} of live"
-                    yield Row(measure, worker.name, "s", worker.times(), against="expandable segments")
+                    yield Row(f"{job}: peak held", worker.name, "of live", [worker.replies[-1]["peak_held"] / live])
+                yield Row(f"{job}: pages moved in a pass", lazyinit.name, "pages", lazyinit.steady("page_moves"))
+            if "capped" in options.cases:
+                for worker in contenders:
+                    worker.cap = int(CAP * live)
+                race(contenders, job, options.repeats)
+                yield from times(f"{job}: under a cap of {CAP} of live", contenders, expandable)
             if "spill" in options.cases and job in SPILL_LIMITS:
-                race([default, spill], job, {"spill": int(SPILL_LIMITS[job] * live)}, options.repeats)
-                for worker in (default, spill):
-                    measure = f"{job}: spill at {SPILL_LIMITS[job]:.0%} of live, default uncapped"
-                    yield Row(measure, worker.name, "s", worker.times(), against="default")
+                spill.cap = int(SPILL_LIMITS[job] * live)
+                race([default, spill], job, options.repeats)
+                share = f"{SPILL_LIMITS[job]:.0%}"
+                yield from times(f"{job}: spill at {share} of live, default uncapped", [default, spill], default)
+                evicted = [size / 2**30 for size in spill.steady("evicted_bytes")]
+                yield Row(f"{job}: evicted in a pass", spill.name, "GiB", evicted)

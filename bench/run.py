@@ -20,40 +20,24 @@ def output_of(*command: str | Path) -> str:
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def rows_of(measure: str, unit: str, samples: list[tuple[str, float]]) -> Iterator[Row]:
-    """One row for each contender. The first is what the others are compared with."""
-    names = list(dict.fromkeys(name for name, _ in samples))
-    for name in names:
-        yield Row(measure, name, unit, [value for owner, value in samples if owner == name], against=names[0])
+def rows_from(unit: str, *command: str | Path) -> Iterator[Row]:
+    """Run a program that prints a JSON line for each sample. A measure's first contender is the one to beat."""
+    samples: dict[str, dict[str, list[float]]] = {}
+    for sample in map(json.loads, output_of(*command).splitlines()):
+        samples.setdefault(sample["measure"], {}).setdefault(sample["contender"], []).append(sample["value"])
+    for measure, contenders in samples.items():
+        for name, values in contenders.items():
+            yield Row(measure, name, unit, values, against=next(iter(contenders)))
 
 
 def pair(options: argparse.Namespace) -> Iterator[Row]:
-    rounds = [json.loads(line) for line in output_of(options.pair_program).splitlines()]
-    for threads in sorted({r["threads"] for r in rounds}):
-        samples = [(r["allocator"], r["ns"]) for r in rounds if r["threads"] == threads]
-        yield from rows_of(f"cached pair from C, {threads} thread{'s' * (threads > 1)}", "ns", samples)
-    samples = [tuple(json.loads(line)) for line in output_of(sys.executable, HERE / "python_pair.py").splitlines()]
-    yield from rows_of("cached pair from Python", "ns", samples)
-
-
-_FIRST_TENSOR = """if True:
-    import sys, time, torch
-    start = time.perf_counter()
-    if sys.argv[1] == "lazyinit":
-        import gpupolicy
-        gpupolicy.install()
-    torch.zeros(1, device="cuda").item()
-    print(time.perf_counter() - start)
-"""
+    yield from rows_from("ns", options.pair_program)
+    for script in ("torch_allocator.py", "python_pools.py"):
+        yield from rows_from("ns", sys.executable, HERE / "pair" / script)
 
 
 def startup(options: argparse.Namespace) -> Iterator[Row]:
-    def first_tensor(contender: str) -> tuple[str, float]:
-        return contender, float(output_of(sys.executable, "-c", _FIRST_TENSOR, contender))
-
-    first_tensor("lazyinit")  # warms the caches
-    samples = [first_tensor(contender) for _ in range(options.repeats) for contender in ("default", "lazyinit")]
-    yield from rows_of("from `import torch` to the first tensor", "s", samples)
+    return rows_from("s", sys.executable, HERE / "startup.py", str(options.repeats))
 
 
 SECTIONS: dict[str, Callable[[argparse.Namespace], Iterator[Row]]] = {

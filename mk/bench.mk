@@ -6,6 +6,13 @@
 bench: libs build/bench/pair
 	PYTHONPATH=python python3 bench/run.py --json build/bench/results.json $(BENCH)
 
+TORCH_DIR = $(shell python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')
+
+build/bench/pair: bench/pair/c_api.cpp capi/gpupolicy.h
+	@mkdir -p $(@D)
+	nvcc -O2 -std=c++17 -cudart shared -o $@ $< -Icapi -I$(TORCH_DIR)/include -L$(CAPI_OUT) -L$(TORCH_DIR)/lib \
+		-lgpupolicy -lc10 -lc10_cuda -Xlinker -rpath=$(abspath $(CAPI_OUT)):$(TORCH_DIR)/lib,--allow-shlib-undefined
+
 GPU_TARGETS += test-gpu-soak
 test-gpu-soak:
 	GPUPOLICY_TEST_GPU=1 go test -count 1 -v ./internal/soak -soak 3m

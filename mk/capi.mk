@@ -10,7 +10,7 @@ CAPI_SHARED := capi/front/loader.c capi/front/text.c $(wildcard capi/*.h capi/co
 CAPI_LIBS := $(addprefix $(CAPI_OUT)/,libgpupolicy.so libgpupolicy-core.so libgpupolicy-preload.so)
 CAPI_SITE := $(CAPI_OUT)/gpupolicy-site/sitecustomize.py
 
-.PHONY: libs install uninstall test-gpu-run bench-pair go-decides
+.PHONY: libs install uninstall test-gpu-run go-decides
 
 libs: $(CAPI_LIBS) $(CAPI_SITE)
 
@@ -48,14 +48,3 @@ uninstall:
 GPU_TARGETS += test-gpu-run
 test-gpu-run: libs build/bin/gpupolicy
 	python3 -m pytest capi/gputest
-
-TORCH_DIR = $(shell python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')
-
-build/bench/pair: bench/pair/pair.cpp capi/gpupolicy.h
-	@mkdir -p $(@D)
-	nvcc -O2 -std=c++17 -cudart shared -o $@ $< -Icapi -I$(TORCH_DIR)/include -L$(CAPI_OUT) -L$(TORCH_DIR)/lib \
-		-lgpupolicy -lc10 -lc10_cuda -Xlinker -rpath=$(abspath $(CAPI_OUT)):$(TORCH_DIR)/lib,--allow-shlib-undefined
-
-bench-pair: libs build/bin/gpupolicy build/bench/pair
-	build/bench/pair
-	PYTORCH_CUDA_ALLOC_CONF=backend:native build/bin/gpupolicy run -- build/bench/pair

@@ -1,6 +1,6 @@
 """Time a cached pair in the pools that only Python reaches: CuPy's own, and RMM's where it is installed.
 
-Each is timed beside gpupolicy behind the same library. It prints ["contender", ns] for each round.
+Each is timed beside gpupolicy behind the same library. It prints a JSON line for each round.
 """
 
 import importlib.util
@@ -29,18 +29,18 @@ def time_round(allocate: Callable[[int], object]) -> float:
 
 def main() -> None:
     gpupolicy.install()
-    contenders = {"CuPy's pool": cupy.cuda.MemoryPool().malloc, "gpupolicy under CuPy": cupy.cuda.alloc}
+    contenders = {("CuPy", "its pool"): cupy.cuda.MemoryPool().malloc, ("CuPy", "gpupolicy"): cupy.cuda.alloc}
     if importlib.util.find_spec("rmm"):
         import rmm
 
         pool = rmm.mr.PoolMemoryResource(rmm.mr.CudaMemoryResource(), initial_pool_size=2 << 30)
-        contenders["RMM's pool"] = lambda size: rmm.DeviceBuffer(size=size, mr=pool)
-        contenders["gpupolicy under RMM"] = lambda size: rmm.DeviceBuffer(size=size)
+        contenders["RMM", "its pool"] = lambda size: rmm.DeviceBuffer(size=size, mr=pool)
+        contenders["RMM", "gpupolicy"] = lambda size: rmm.DeviceBuffer(size=size)
     for number in range(-WARM_ROUNDS, ROUNDS):
-        for name, allocate in contenders.items():
+        for (library, name), allocate in contenders.items():
             took = time_round(allocate)
             if number >= 0:
-                print(json.dumps([name, took]))
+                print(json.dumps({"measure": f"cached pair from {library}", "contender": name, "value": took}))
 
 
 if __name__ == "__main__":

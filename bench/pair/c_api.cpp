@@ -106,7 +106,9 @@ int main() {
     for (int round = -kWarmRounds; round < kRounds; round++) {
       for (const Allocator& allocator : kAllocators) {
         double took = time_round(allocator, streams);
-        if (round >= 0) std::printf("{\"threads\": %d, \"allocator\": \"%s\", \"ns\": %.1f}\n", threads, allocator.name, took);
+        if (round < 0) continue;
+        std::printf("{\"measure\": \"cached pair from C, %s\", \"contender\": \"%s\", \"value\": %.1f}\n",
+                    threads == 1 ? "1 thread" : "8 threads", allocator.name, took);
       }
     }
   }
