@@ -9,9 +9,11 @@ CUDA_HEADERS := .tools/cuda12/nvidia/cuda_runtime/include
 $(CUDA_HEADERS)/cuda.h:
 	python3 -m pip install --quiet --disable-pip-version-check --no-deps --upgrade --target .tools/cuda12 nvidia-cuda-runtime-cu12==12.9.79
 
-# The paths go to gcc itself, as new CGO_CFLAGS would rebuild every cgo package. The
-# fake driver lacks many calls that gorgonia names; go-nvml's link flags allow that.
-GORGONIA_GO = C_INCLUDE_PATH=$(abspath $(CUDA_HEADERS)) LIBRARY_PATH=$(abspath build/fake) go
+# New CGO_CFLAGS rebuild every cgo package, but only they come before the folders that gorgonia names.
+OTHER_CUDA_HEADER := $(wildcard $(addsuffix /include/cuda.h,/usr /usr/local/cuda /opt/cuda))
+GORGONIA_INCLUDE := $(if $(OTHER_CUDA_HEADER),CGO_CFLAGS=-I,C_INCLUDE_PATH=)$(abspath $(CUDA_HEADERS))
+# The fake driver lacks many calls that gorgonia names; go-nvml's link flags allow that.
+GORGONIA_GO = $(GORGONIA_INCLUDE) LIBRARY_PATH=$(abspath build/fake) go
 
 build/gorgonia.test: $(CUDA_HEADERS)/cuda.h build/fake/libcuda.so.1 go-decides
 	$(GORGONIA_GO) vet -tags gorgonia ./engine/gorgonia
