@@ -1,0 +1,40 @@
+"""What in the manual test_commands.py does not run, and who does, or why nobody does."""
+
+import re
+
+# Each key is a pattern for a whole command. A make target or a Go test that it names must still exist.
+COMMANDS = {
+    r"\.ci/run|make test(-python|-torch-adapter|-gorgonia)?": "is the test command, or a part of it",
+    r"go test \./hostabi -run \w+": "is a part of make test",
+    r"make test-gpu[\w-]*": "needs a card",
+    r"gpupolicy replay snapshot\.pickle --device cuda --verify": "needs a card: gpu/test_manual.py runs it",
+    r"make bench[\w-]*( BENCH=.*)?|go test .* -bench .*": "is a long benchmark",
+    r"go test \S+ -run '\^\$' -fuzz \w+": "never ends",
+    r"go mod (init|edit|tidy).*|go run \.": "make test-embedding-go runs it from the page",
+    r"go test|cargo test": "TestWritingAPolicy runs it in a new project",
+    r"go install|python -I": "is a mention of a tool, with no arguments",
+    r"rustup target add \S+": "changes the machine's toolchain",
+    r"dlv test": "is an interactive debugger",
+    r"kubectl create configmap .*": "needs a cluster, and the page says that it is untested",
+}
+
+# Each key is a page, and a part of one block on it. Blocks of plain text are output or data, and need no entry.
+BLOCKS = {
+    ("README.md", "gpupolicy.install("): "test_examples.py, and gpu/test_manual.py",
+    ("docs/python.md", 'install("lazyinit"'): "test_examples.py, and gpu/test_manual.py",
+    ("docs/python.md", "gpupolicy.tag("): "test_examples.py, and gpu/test_manual.py",
+    ("docs/python.md", "EvictableBuffer("): "gpu/test_manual.py",
+    ("docs/operating.md", "sum by"): "test_examples.py checks its names against a scrape",
+    ("docs/operating.md", "gpupolicy.dask"): "test_examples.py",
+    ("docs/operating.md", "dist.broadcast_object_list"): "gpu/test_manual.py",
+    ("docs/operating.md", "kind: Pod"): "test_examples.py runs its containers' commands",
+    ("docs/embedding-c.md", "gpupolicy_open("): "test_examples.py",
+    ("docs/embedding-go.md", "package main"): "make test-embedding-go",
+    ("docs/gorgonia.md", "gorgonia.New("): "the page's own go build compiles it, in test_commands.py",
+    ("docs/writing-a-policy.md", "// main.go"): "the page's own commands build and test it, in test_commands.py",
+    ("docs/writing-a-policy.md", "sdk.Rule{"): "test_examples.py",
+}
+
+
+def has_command(command: str) -> bool:
+    return any(re.fullmatch(pattern, command) for pattern in COMMANDS)
