@@ -19,7 +19,6 @@ from tiny_policy import NO_OPINIONS
 TRAINING = """
 import torch
 model = torch.nn.Linear(1024, 1024, device="cuda")
-optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
 def backward():
     model(torch.ones(64, 1024, device="cuda")).sum().backward()
 """
@@ -72,7 +71,8 @@ def test_the_python_examples(shell: Shell) -> None:
     page = "docs/python.md"
     *steps, figure = block(page, "gpupolicy.tag(").splitlines()
     momentum = "4 * (1024 * 1024 + 1024)"
-    tagging = [TRAINING, "backward()", *steps, f"assert {figure} == {momentum}"]
+    optimizer = "optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)"
+    tagging = [TRAINING, optimizer, "backward()", *steps, f"assert {figure} == {momentum}"]
     save(shell, "tags.py", block("README.md", "install("), block(page, 'install("lazyinit"'), *tagging)
     zeroed = "with cache.pinned(): assert view.shape == (4096, 4096) and not view.any()"
     save(shell, "buffer.py", "import gpupolicy, torch", block(page, "EvictableBuffer("), zeroed)
