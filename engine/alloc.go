@@ -70,12 +70,12 @@ func (p *pool) bind(r *Request, b *binding) (err error) {
 	return nil
 }
 
-// takeCached is the fast path: the best fit among what the stream may have at once, else a loan.
+// takeCached is the fast path: a fit among what the stream may have at once, else a loan.
 func (p *pool) takeCached(r *Request, b *binding) *span {
 	if b.account.placement >= wire.PlaceHost || b.account.overspent(r.Size) != nil {
 		return nil
 	}
-	s := tighter(b.arena.ownIndex(b.lane).fit(b.size), b.arena.idle.fit(b.size))
+	s := preferred(b.arena.ownIndex(b.lane).fit(b.size), b.arena.idle.fit(b.size))
 	if s == nil {
 		return p.borrow(r, b)
 	}
@@ -88,13 +88,6 @@ func (p *pool) carve(s *span, size uint64) *span {
 	x.remove(s)
 	if s.size > size {
 		x.insert(p.split(s, size))
-	}
-	return s
-}
-
-func tighter(s, t *span) *span {
-	if s == nil || (t != nil && t.size < s.size) {
-		return t
 	}
 	return s
 }
@@ -142,7 +135,7 @@ func (e *Engine) Free(b Block, stream Stream) error {
 	l := p.laneOrAny(stream)
 	p.blocks.remove(entry)
 	p.free(s, l)
-	if len(p.loose) == 0 && !p.over {
+	if len(p.loose) == 0 && !p.over && p.live >= p.restoreBelow {
 		p.mu.Unlock()
 		return nil
 	}

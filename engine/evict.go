@@ -129,6 +129,23 @@ func (p *pool) evict(ctx context.Context, what eviction) (uint64, error) {
 	return moved, err
 }
 
+// restoreIfDue does what the policy left for an allocation call to do. It leaves
+// the request its room, and never undoes what was evicted for it.
+func (p *pool) restoreIfDue(ctx context.Context, r *request) error {
+	if r.refusals > 0 || (p.restoreDue == 0 && p.live >= p.restoreBelow) {
+		return nil
+	}
+	due := p.restoreDue
+	if p.restoreDue = 0; p.live < p.restoreBelow {
+		due, p.restoreBelow = everything, 0
+	}
+	err := p.restore(ctx, min(due, above(p.obtainable(OnDevice), r.Size)), true)
+	if err == nil {
+		p.catchUp()
+	}
+	return err
+}
+
 // restore brings up to size bytes back from the host, as room allows.
 func (p *pool) restore(ctx context.Context, size uint64, anyBlock bool) error {
 	if size = min(size, p.obtainable(OnDevice)); size < smallPage || p.host == 0 || p.paused {

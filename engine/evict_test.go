@@ -11,6 +11,7 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/engine/sim"
+	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
 func TestEvictionWaitsForTheUnpinnedWorkAndMovesOnlyTheExcess(t *testing.T) {
@@ -46,6 +47,17 @@ func TestALoopThatSpillsReusesItsHostPagesInPlace(t *testing.T) {
 	equal(t, "maps", r.gpu.Calls(sim.Map), maps)
 	r.must(r.Trim(background, 0))
 	equal(t, "host pages after a trim", r.stats().HostHeld, 0)
+}
+
+func TestRestoreBelowNeverTakesTheRoomOfTheRequestAtHand(t *testing.T) {
+	policy := always(wire.Recovery{Action: wire.Evict, RestoreBelow: 1 << 62})
+	r := newRig(t, sim.Card{Total: 256 * MiB}, engine.Options{Policy: policy, Exclusive: true})
+	old := r.bytes(192 * MiB)
+	r.must(r.Free(r.bytes(192*MiB), 0))
+	equal(t, "the part evicted", r.onHost(old), 128*MiB)
+	r.bytes(96 * MiB)
+	equal(t, "the part left on the host", r.onHost(old), 32*MiB)
+	equal(t, "evicted in all", r.stats().Evicted, 128*MiB)
 }
 
 func TestResumeWithNoRoomLeavesTheDataUsable(t *testing.T) {

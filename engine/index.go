@@ -8,6 +8,10 @@ const (
 	binCount = 1024
 	// binProbes bounds the search for the best fit inside one bin. It is arbitrary.
 	binProbes = 6
+	// A span of roomy bytes or more is chosen by address, among at most roomyProbes. Any
+	// number from 16 up packs training jobs equally well.
+	roomy       = largePage / 2
+	roomyProbes = 16
 )
 
 // An index finds a free span by size in constant time: two levels of bitmaps
@@ -61,11 +65,57 @@ func (x *index) remove(s *span) {
 	x.filled &^= bit(word == 0) << (bin / 64)
 }
 
-// fit returns about the smallest span of at least size, or nil. x may be nil.
+// fit returns a span of at least size, or nil. x may be nil.
+//
+// A small gap or a snug one is taken by best fit. Beyond that the lowest address
+// wins: best fit would scatter long-lived blocks over the islands of cache that
+// page moves leave behind, with a partly used page at each.
 func (x *index) fit(size uint64) *span {
 	if x == nil || x.filled == 0 {
 		return nil
 	}
+	s := x.smallest(size)
+	if s == nil || s.size < roomy || s.size-size < size/16 {
+		return s
+	}
+	return x.lowest(s, size)
+}
+
+// preferred is fit's choice between two spans, either of which may be nil.
+func preferred(s, t *span) *span {
+	switch {
+	case t == nil:
+		return s
+	case s == nil:
+		return t
+	case min(s.size, t.size) >= roomy:
+		if t.addr < s.addr {
+			return t
+		}
+	case t.size < s.size:
+		return t
+	}
+	return s
+}
+
+// lowest looks for a lower span than best that holds size, from best's bin upwards.
+func (x *index) lowest(best *span, size uint64) *span {
+	probes := 0
+	for s := x.heads[best.bin%binCount]; s != nil && probes < roomyProbes; probes++ {
+		if s.size >= size && s.addr < best.addr {
+			best = s
+		}
+		if s.link == &x.end {
+			s = x.firstAbove(uint(s.bin) % binCount)
+		} else {
+			s = s.link
+		}
+	}
+	return best
+}
+
+// smallest returns about the smallest span of at least size, or nil.
+func (x *index) smallest(size uint64) *span {
 	bin := binOf(size) % binCount
 	var best *span
 	for s, n := x.heads[bin], 0; s != &x.end && n < binProbes; s, n = s.link, n+1 {
@@ -79,6 +129,11 @@ func (x *index) fit(size uint64) *span {
 	if best != nil {
 		return best
 	}
+	return x.firstAbove(bin)
+}
+
+// firstAbove returns the head of the next list that is not empty, or nil.
+func (x *index) firstAbove(bin uint) *span {
 	word, above := bin/64, x.words[bin/64]&^(2<<(bin%64)-1)
 	if above == 0 {
 		higher := x.filled &^ (2<<word - 1)

@@ -72,6 +72,9 @@ type pool struct {
 	wake   chan struct{}
 	chores timer
 
+	// restoreBelow is the level of live under which the next allocation brings evicted data back.
+	restoreBelow uint64
+
 	advisor    *advisor
 	plan       wire.Plan
 	ticker     timer
@@ -132,7 +135,8 @@ func (p *pool) open(policy Policy) error {
 // unlock ends any call but a cached request: it leaves the pool in order.
 func (p *pool) unlock() {
 	p.tidy()
-	p.direct = p.device != nil && !p.closed && p.fault == nil && p.restoreDue == 0 && len(p.unmapped) == 0
+	p.direct = p.device != nil && !p.closed && p.fault == nil && len(p.unmapped) == 0 &&
+		p.restoreDue == 0 && p.live >= p.restoreBelow
 	if p.device != nil && !p.closed {
 		p.over = p.excess() > 0
 		p.scheduleChores()

@@ -108,12 +108,8 @@ func (p *pool) prepare(ctx context.Context, r *request) error {
 		return err
 	}
 	p.catchUp()
-	if due := p.restoreDue; due > 0 {
-		p.restoreDue = 0
-		if err := p.restore(ctx, due, true); err != nil {
-			return err
-		}
-		p.catchUp()
+	if err := p.restoreIfDue(ctx, r); err != nil {
+		return err
 	}
 	if fault := p.fault; fault != nil {
 		p.fault = nil
@@ -190,6 +186,7 @@ func (p *pool) takeStep(ctx context.Context, r *request, lacks *shortfall, step 
 		moved, err := p.evict(ctx, eviction{size: min(max(lacks.bytes, step.Bytes), everything), anyBlock: true})
 		if r.evictedNone = moved == 0; moved > 0 {
 			r.attempts-- // there is only so much to move
+			p.restoreBelow = step.RestoreBelow
 		}
 		return err
 	case wire.Sleep:

@@ -89,7 +89,7 @@ func (s *successor) takeOver() {
 	p.advisor.restart.cancel()
 	p.ticker.cancel()
 	p.advisor, s.advisor = s.advisor, p.advisor
-	p.restoreDue, p.fault = 0, nil
+	p.restoreDue, p.restoreBelow, p.fault = 0, 0, nil
 	p.record(Step{Kind: StepSwap})
 	report := p.beginNote(wire.HookReserve)
 	if p.advisor.has(wire.HookReserve) {

@@ -48,6 +48,7 @@ func erratic(seed uint64) *script {
 		},
 		retry: func(_ *wire.Pool, _ *wire.Shortage, out *wire.Recovery) error {
 			*out = wire.Recovery{Action: wire.Action(random.IntN(7)), Bytes: amount(), Duration: time.Duration(random.IntN(1e8)) - 1e7}
+			out.RestoreBelow = amount()
 			return fault()
 		},
 		tick: func(_ *wire.Pool, out *wire.Adjustment) error {

@@ -327,18 +327,20 @@ func (v *Shortage) get(in unsafe.Pointer, at uint32) {
 }
 
 type rawRecovery struct {
-	size     uint32
-	Action   Action
-	Bytes    uint64
-	Duration time.Duration
+	size         uint32
+	Action       Action
+	Bytes        uint64
+	Duration     time.Duration
+	RestoreBelow uint64
 }
 
 func (v *Recovery) put(out unsafe.Pointer, at uint32) {
 	raw := (*rawRecovery)(unsafe.Add(out, at))
-	raw.size = 24
+	raw.size = 32
 	raw.Action = v.Action
 	raw.Bytes = v.Bytes
 	raw.Duration = v.Duration
+	raw.RestoreBelow = v.RestoreBelow
 }
 
 type rawAdjustment struct {

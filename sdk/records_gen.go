@@ -209,6 +209,9 @@ type Recovery struct {
 	Bytes uint64
 	// Duration is the longest that Sleep lasts, 10 ms at the least.
 	Duration time.Duration
+	// RestoreBelow goes with Evict: the first allocation that finds Live below it brings
+	// data back from the host, room allowing. Zero leaves that to ticks.
+	RestoreBelow uint64
 	// NoOpinion leaves this decision to the engine; the other fields are ignored.
 	NoOpinion bool
 }

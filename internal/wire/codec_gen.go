@@ -18,7 +18,7 @@ const (
 	candidateBytes    = 72
 	victimsBytes      = 24
 	shortageBytes     = 64
-	recoveryBytes     = 24
+	recoveryBytes     = 32
 	adjustmentBytes   = 56
 	capabilitiesBytes = 24
 	descriptionBytes  = 40
@@ -318,6 +318,7 @@ func (v *Recovery) get(r *reader, at, room int) {
 	v.Action = Action(r.enum(b[4:], "Recovery.Action", uint32(lastAction)))
 	v.Bytes = le.Uint64(b[8:])
 	v.Duration = time.Duration(le.Uint64(b[16:]))
+	v.RestoreBelow = le.Uint64(b[24:])
 }
 
 func (v *Adjustment) get(r *reader, at, room int) {

@@ -253,6 +253,9 @@ type Recovery struct {
 	Bytes uint64
 	// Duration is the longest that Sleep lasts, 10 ms at the least.
 	Duration time.Duration
+	// RestoreBelow goes with Evict: the first allocation that finds Live below it brings
+	// data back from the host, room allowing. Zero leaves that to ticks.
+	RestoreBelow uint64
 }
 
 // Action is a step towards serving a request that was turned down.

@@ -25,6 +25,7 @@ func init() {
 }
 
 func reserve(p *sdk.Pool) sdk.Plan {
+	habit.last = countsOf(p)
 	plan := ondemand.Reserve(p)
 	plan.HostCeiling = p.HostTotal / 2
 	if maxHost.IsSet() {
@@ -56,21 +57,24 @@ func oomRetry(p *sdk.Pool, s *sdk.Shortage) sdk.Recovery {
 	if p.HostTotal > 0 && !s.TriedHost {
 		// When the host cannot take the excess, moving data would only slow down a request that fails.
 		if s.Evictable > 0 && !s.TriedEvict && s.Short <= s.HostRoom {
-			return sdk.Recovery{Action: sdk.Evict}
+			return sdk.Recovery{Action: sdk.Evict, RestoreBelow: habit.evicting(p)}
 		}
 		return sdk.Recovery{Action: sdk.UseHost}
 	}
 	return patience.WaitOrFail(s)
 }
 
-// tick brings data back only into room that stayed unused since the last tick,
-// so that a job whose every step spills does not move the same data to and fro.
+// tick brings data back into room that stayed unused since the last tick.
 func tick(p *sdk.Pool) sdk.Adjustment {
 	adjustment := ondemand.Tick(p)
+	habit.observe(p)
 	if p.Host == 0 {
 		return adjustment
 	}
 	adjustment.Restore = ondemand.Above(min(p.Limit, p.Held+p.Free), p.RecentInUse)
+	if habit.recalling {
+		adjustment.Restore = p.Host
+	}
 	adjustment.Next = ondemand.Period() / 2
 	return adjustment
 }

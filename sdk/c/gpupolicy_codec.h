@@ -143,10 +143,11 @@ static void get_shortage(const uint8_t *in, uint32_t at, gp_shortage *v) {
 }
 
 static void put_recovery(uint8_t *out, uint32_t at, const gp_recovery *v) {
-    uint8_t *b = open_reply(out, at, 24);
+    uint8_t *b = open_reply(out, at, 32);
     put_u32(b + 4, v->action);
     put_u64(b + 8, v->bytes);
     put_i64(b + 16, v->duration);
+    put_u64(b + 24, v->restore_below);
 }
 
 static void put_adjustment(uint8_t *out, uint32_t at, const gp_adjustment *v) {

@@ -336,6 +336,9 @@ typedef struct {
     uint64_t bytes;
     // `duration` is the longest that `GP_SLEEP` lasts, 10 ms at the least.
     gp_duration duration;
+    // `restore_below` goes with `GP_EVICT`: the first allocation that finds `live` below it brings
+    // data back from the host, room allowing. Zero leaves that to ticks.
+    uint64_t restore_below;
 } gp_recovery;
 
 // `gp_adjustment` is the answer of tick. Its zero value changes nothing.

@@ -532,15 +532,19 @@ pub struct Recovery {
     pub bytes: u64,
     /// `duration` is the longest that `Action::Sleep` lasts, 10 ms at the least.
     pub duration: Duration,
+    /// `restore_below` goes with `Action::Evict`: the first allocation that finds `live` below it brings
+    /// data back from the host, room allowing. Zero leaves that to ticks.
+    pub restore_below: u64,
 }
 
 impl Reply for Recovery {
-    const SIZE: usize = 24;
+    const SIZE: usize = 32;
 
     fn put(&self, slot: &mut Slot) {
         slot.u32(4, self.action as u32);
         slot.u64(8, self.bytes);
         slot.duration(16, self.duration);
+        slot.u64(24, self.restore_below);
     }
 }
 
