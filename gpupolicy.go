@@ -5,13 +5,10 @@
 //	...
 //	defer pool.Close()
 //	block, err := pool.Alloc(ctx, gpupolicy.Request{Size: 1 << 30, Tag: "kv-cache"})
-//
-// A [Pool] has every method of an [engine.Engine]: Alloc, Free, Stats, Trim and the rest.
 package gpupolicy
 
 import (
 	"cmp"
-	"context"
 	"os"
 
 	"github.com/hashicorp/go-hclog"
@@ -53,11 +50,7 @@ type Options struct {
 }
 
 // A Pool is one budget of memory on each device, under one policy. It is safe from any goroutine.
-type Pool struct {
-	// Engine is for adapters that take one. Swap, limit and close through the Pool.
-	*engine.Engine
-	host *host.Pool
-}
+type Pool struct{ host *host.Pool }
 
 // Open checks the options and loads the policy. The driver is not loaded, and no
 // context created, until something is allocated.
@@ -79,7 +72,7 @@ func Open(options Options) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Pool{Engine: pool.Engine, host: pool}, nil
+	return &Pool{host: pool}, nil
 }
 
 func unlessZero[T comparable](value T) *T {
@@ -89,22 +82,3 @@ func unlessZero[T comparable](value T) *T {
 	}
 	return &value
 }
-
-// Swap replaces the policy with a shipped one or a .wasm file, under only the
-// settings given. Live blocks stay where they are. After an error the old policy goes on.
-func (p *Pool) Swap(ctx context.Context, policy string, settings map[string]string) error {
-	return p.host.Swap(ctx, host.Change{Policy: policy, Set: settings})
-}
-
-// SwapModule is Swap for a .wasm file's bytes.
-func (p *Pool) SwapModule(ctx context.Context, module []byte, settings map[string]string) error {
-	return p.host.Swap(ctx, host.Change{Module: module, Set: settings})
-}
-
-// SetLimit changes the limit of one device, or of AllDevices. One below what is
-// live drops the cache and refuses growth; it destroys nothing.
-func (p *Pool) SetLimit(device int, limit Limit) error { return p.host.SetLimit(device, limit) }
-
-// Close ends the recordings, removes the control socket, and gives all memory
-// back to the driver, live blocks too.
-func (p *Pool) Close() error { return p.host.Close() }

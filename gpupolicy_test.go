@@ -13,6 +13,7 @@ import (
 	"github.com/gpupolicy/gpupolicy"
 	"github.com/gpupolicy/gpupolicy/engine/sim"
 	"github.com/gpupolicy/gpupolicy/internal/control"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 	"github.com/gpupolicy/gpupolicy/policies"
 )
@@ -80,7 +81,7 @@ func TestBadInput(t *testing.T) {
 		"from 0 to 1":           {Limit: gpupolicy.Limit{Share: 90}},
 		"cannot record":         {Record: filepath.Join(t.TempDir(), "absent", "job.scenario")},
 	} {
-		if _, err := gpupolicy.Open(options); !errors.Is(err, gpupolicy.ErrBadInput) || !strings.Contains(err.Error(), cause) {
+		if _, err := gpupolicy.Open(options); !errors.Is(err, gpupolicy.ErrInvalid) || !strings.Contains(err.Error(), cause) {
 			t.Errorf("got %v, want bad input with %q", err, cause)
 		}
 	}
@@ -91,10 +92,10 @@ func TestBadInput(t *testing.T) {
 }
 
 func TestOpenLeavesNoTrace(t *testing.T) {
-	folder, driver := t.TempDir(), sim.New()
+	folder, driver := t.TempDir(), simgpu.New()
 	t.Setenv(control.EnvFolder, folder)
 	open(t, gpupolicy.Options{Policy: "fraction", Driver: driver, Record: filepath.Join(folder, "job.scenario")})
-	if files, _ := os.ReadDir(folder); len(files) != 0 || driver.GPU(0).InUse() != (sim.InUse{}) {
+	if files, _ := os.ReadDir(folder); len(files) != 0 || driver.GPU(0).InUse() != (simgpu.InUse{}) {
 		t.Errorf("files %v, on the card %+v", files, driver.GPU(0).InUse())
 	}
 }
@@ -106,7 +107,7 @@ func TestFailedSwapKeepsThePolicy(t *testing.T) {
 		pool.Swap(t.Context(), "", nil), pool.SwapModule(t.Context(), nil, nil), pool.SwapModule(t.Context(), []byte{}, nil),
 		pool.Swap(t.Context(), "fraction", map[string]string{"fraction": "90"}),
 	} {
-		if !errors.Is(err, gpupolicy.ErrBadInput) || pool.Stats()[0].Policy != "lazyinit" {
+		if !errors.Is(err, gpupolicy.ErrInvalid) || pool.Stats()[0].Policy != "lazyinit" {
 			t.Errorf("%v, and now under %s", err, pool.Stats()[0].Policy)
 		}
 	}
@@ -161,9 +162,37 @@ func TestImportsStayLight(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, heavy := range []string{"prometheus", "net/http\n", "spf13", "gorgonia", "/internal/trace\n", "/internal/replay", "/engine/sim"} {
+	for _, heavy := range []string{"prometheus", "net/http\n", "spf13", "gorgonia", "/internal/trace\n", "/internal/replay", "/internal/simgpu"} {
 		if strings.Contains(string(imports), heavy) {
 			t.Errorf("the root package imports %q", heavy)
 		}
+	}
+}
+
+func TestEveryBadArgumentIsInvalidAndChangesNothing(t *testing.T) {
+	pool := open(t, gpupolicy.Options{})
+	alloc := func(r gpupolicy.Request) error {
+		r.Size = 1
+		_, err := pool.Alloc(t.Context(), r)
+		return err
+	}
+	plain, err := pool.Alloc(t.Context(), gpupolicy.Request{Size: 1})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for what, err := range map[string]error{
+		"a negative device":          alloc(gpupolicy.Request{Device: -2}),
+		"a long tag":                 alloc(gpupolicy.Request{Tag: strings.Repeat("x", 200)}),
+		"an evictable graph block":   alloc(gpupolicy.Request{Evictable: true, Graph: 1}),
+		"a capture that never began": pool.EndCapture(0),
+		"a pin of a plain block":     pool.Pin(t.Context(), plain),
+		"a limit below a page":       pool.SetLimit(0, gpupolicy.Limit{Bytes: 1}),
+	} {
+		if !errors.Is(err, gpupolicy.ErrInvalid) {
+			t.Errorf("%s: got %v", what, err)
+		}
+	}
+	if totals := pool.Totals(0); totals.Live != 1 || totals.Limit != 0 {
+		t.Errorf("the pool is now %+v", totals)
 	}
 }

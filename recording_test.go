@@ -59,8 +59,8 @@ func recordJob(t *testing.T, path string, seed uint64) (gpupolicy.Stats, time.Du
 			block, err = alloc(gpupolicy.Request{Stream: 0x100, Graph: 7})
 			err = errors.Join(began, err, pool.EndCapture(0), pool.Free(block, 0x100), pool.ReleaseGraph(0, 7))
 		case choice < 94:
-			err = pool.Charge(ctx, 0, 2*units.MiB)
-			pool.Discharge(0, 2*units.MiB)
+			err = pool.Controls().Charge(ctx, 0, 2*units.MiB)
+			pool.Controls().Discharge(0, 2*units.MiB)
 		case choice < 95:
 			err = errors.Join(pool.Trim(ctx, 0), pool.SetLimit(0, gpupolicy.Limit{Share: float64(random.IntN(3)) / 2}))
 		default:
@@ -69,7 +69,7 @@ func recordJob(t *testing.T, path string, seed uint64) (gpupolicy.Stats, time.Du
 		}
 		switch step {
 		case 20:
-			err = errors.Join(err, driver.GPU(0).SetOutside(200*units.MiB), pool.Pause(ctx), pool.Resume(ctx))
+			err = errors.Join(err, driver.SetOutside(0, 200*units.MiB), pool.Pause(ctx), pool.Resume(ctx))
 		case 700:
 			err = errors.Join(err, pool.Swap(ctx, "fraction", map[string]string{"fraction": "40%"}))
 		}

@@ -2,10 +2,11 @@ package gpupolicy
 
 import (
 	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/settings"
 )
 
-// The engine's types that ordinary use needs.
+// The engine's types that a Pool takes and returns.
 type (
 	// A Request asks for device memory.
 	Request = engine.Request
@@ -15,10 +16,22 @@ type (
 	Ptr = engine.Ptr
 	// Stream is a CUstream. Zero is the default stream.
 	Stream = engine.Stream
+	// Graph is the caller's name, other than zero, for the memory of a CUDA graph.
+	Graph = engine.Graph
+	// BlockInfo describes a live block.
+	BlockInfo = engine.BlockInfo
 	// A Limit caps held memory in bytes or as a share of the card. The zero value is none.
 	Limit = engine.Limit
 	// Stats is the state of the pool on one device.
 	Stats = engine.Stats
+	// Usage is the memory of one client or tag.
+	Usage = engine.Usage
+	// Totals is the part of Stats that is cheap to read.
+	Totals = engine.Totals
+	// A ResumeError says how much data Resume left on the host.
+	ResumeError = engine.ResumeError
+	// A PolicyError is a policy's fault, from Swap or with Options.Strict.
+	PolicyError = engine.PolicyError
 	// An OutOfMemoryError says who has the memory, and what would have served the request.
 	OutOfMemoryError = engine.OutOfMemoryError
 )
@@ -28,14 +41,18 @@ const AllDevices = engine.AllDevices
 
 // Errors to test for with errors.Is.
 var (
-	// ErrOutOfMemory matches every *OutOfMemoryError.
+	// ErrOutOfMemory matches every *OutOfMemoryError and *ResumeError.
 	ErrOutOfMemory = engine.ErrOutOfMemory
-	// ErrBadInput matches a bad policy, setting, limit or path. Nothing has changed.
-	ErrBadInput = settings.ErrBadInput
+	// ErrInvalid matches a bad argument, policy, setting, limit or path. Nothing has changed.
+	ErrInvalid = engine.ErrInvalid
+	// ErrUnknownBlock means that a block was freed already, or never came from this pool.
+	ErrUnknownBlock = engine.ErrUnknownBlock
+	// ErrClosed is the answer of the calls that can fail, after Close.
+	ErrClosed = engine.ErrClosed
 )
 
 // ParseLimit reads a size such as "20GiB", a share such as "90%", or "none".
 func ParseLimit(text string) (Limit, error) {
 	limit, err := settings.ParseLimit(text)
-	return limit, settings.BadInput(err)
+	return limit, invalid.Input(err)
 }

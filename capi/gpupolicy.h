@@ -105,7 +105,7 @@ typedef struct gpupolicy_request {
   void *stream;       /* where the block is used first */
   const char *client; /* the library that asks, or NULL; at most 128 bytes */
   const char *tag;    /* what the block is for, or NULL; at most 128 bytes */
-  uint64_t graph;     /* the caller's name for the CUDA graph that owns the block, or 0 */
+  uint64_t graph;     /* the caller's name for the CUDA graph that owns the block, below 2^56; or 0 */
 } gpupolicy_request;
 
 /* Sets *ptr to a block aligned to 512 bytes, or to NULL after a failure and for size 0.
@@ -164,7 +164,7 @@ gpupolicy_status gpupolicy_find(int device, const void *address, gpupolicy_block
 
 /* Lists the live blocks of one device, or all, by address. It fills at most capacity
  * of them, each blocks[0].struct_size long, and sets *count to how many there are. */
-gpupolicy_status gpupolicy_list(int device, gpupolicy_block *blocks, size_t capacity, size_t *count);
+gpupolicy_status gpupolicy_list_blocks(int device, gpupolicy_block *blocks, size_t capacity, size_t *count);
 
 typedef struct gpupolicy_totals {
   size_t struct_size;
@@ -188,7 +188,7 @@ gpupolicy_status gpupolicy_reset_peaks(int device);
 
 /* Sets *json to {"policy": NAME, "devices": [...]}, with an object for each device in
  * use. The text is valid until this thread asks again. */
-gpupolicy_status gpupolicy_stats(const char **json);
+gpupolicy_status gpupolicy_stats_json(const char **json);
 
 #ifdef __cplusplus
 }

@@ -2,11 +2,11 @@ package engine
 
 import (
 	"cmp"
-	"fmt"
 	"math/bits"
 	"slices"
 	"strings"
 
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
@@ -121,7 +121,7 @@ func (as *accounts) of(client, tag string) (*account, error) {
 	a := as.byKey[accountKey{client, tag}]
 	if a == nil {
 		if longest := max(len(client), len(tag)); longest > wire.MaxNameBytes {
-			return nil, fmt.Errorf("a client or tag has at most %d bytes, not %d", wire.MaxNameBytes, longest)
+			return nil, invalid.Errorf("a client or tag has at most %d bytes, not %d", wire.MaxNameBytes, longest)
 		}
 		a = as.open(accountKey{strings.Clone(client), strings.Clone(tag)})
 	}

@@ -18,8 +18,8 @@ const (
 type advisor struct {
 	policy   Policy
 	name     string
-	instance Instance   // nil while the fallback serves
-	hooks    wire.Hooks // of instance
+	instance wire.Instance // nil while the fallback serves
+	hooks    wire.Hooks    // of instance
 	restarts int
 	restart  timer
 }
@@ -31,7 +31,7 @@ func newAdvisor(policy Policy) *advisor {
 	return &advisor{policy: policy, name: policy.Name()}
 }
 
-func (a *advisor) use(instance Instance) { a.instance, a.hooks = instance, instance.Hooks() }
+func (a *advisor) use(instance wire.Instance) { a.instance, a.hooks = instance, instance.Hooks() }
 
 func (a *advisor) has(hook wire.Hooks) bool { return a.hooks&hook != 0 }
 
@@ -65,7 +65,7 @@ func (p *pool) startPolicy(policy Policy) {
 }
 
 // resume puts a fresh instance of the pool's policy in charge.
-func (p *pool) resume(instance Instance, err error) {
+func (p *pool) resume(instance wire.Instance, err error) {
 	if err != nil {
 		p.faulted("init", err)
 		return
@@ -97,7 +97,7 @@ func (p *pool) faulted(hook string, err error) {
 }
 
 func (p *pool) restartPolicy(a *advisor) {
-	var instance Instance
+	var instance wire.Instance
 	err := p.unlocked(func() (err error) {
 		instance, err = a.policy.Start()
 		return err
@@ -126,7 +126,7 @@ func (p *pool) snapshot(view *wire.Pool) *wire.Pool {
 	_, zone := now.Zone()
 	books, limit := &p.books[OnDevice], p.info.Total
 	if bytes := p.limitBytes(); bytes != 0 {
-		limit = min(limit, above(bytes, p.external))
+		limit = min(limit, above(bytes, p.charged))
 	}
 	*view = wire.Pool{
 		Device: uint32(p.ordinal), Exclusive: p.engine.options.Exclusive, Paused: p.paused,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
@@ -113,9 +114,9 @@ func (p *pool) commit(s *span, r *Request, b *binding) Block {
 	p.live += r.Size
 	p.notePeaks()
 	if p.recorder != nil {
-		p.record(Step{
-			Kind: StepAlloc, Ptr: s.addr, Size: r.Size, Stream: b.lane.number,
-			Client: b.account.client, Tag: b.account.tag, Evictable: r.Evictable, Graph: r.Graph,
+		p.record(plumbing.Step{
+			Kind: plumbing.StepAlloc, Ptr: uint64(s.addr), Size: r.Size, Stream: b.lane.number,
+			Client: b.account.client, Tag: b.account.tag, Evictable: r.Evictable, Graph: uint64(r.Graph),
 		})
 	}
 	return Block{Device: p.ordinal, Ptr: s.addr, Size: r.Size, serial: s.born}
@@ -163,7 +164,7 @@ func (e *Engine) lockBlock(b Block) (p *pool, entry **span, s *span, err error) 
 
 func (p *pool) free(s *span, l *lane) {
 	if p.recorder != nil {
-		p.record(Step{Kind: StepFree, Ptr: s.addr, Size: s.asked, Stream: l.number})
+		p.record(plumbing.Step{Kind: plumbing.StepFree, Ptr: uint64(s.addr), Size: s.asked, Stream: l.number})
 	}
 	a := s.region.arena
 	if l == s.lane && len(s.users()) == 0 && !a.evictable && a.graph == nil {
@@ -252,6 +253,6 @@ func (e *Engine) RecordStream(b Block, stream Stream) error {
 	}
 	*s.uses = append(*s.uses, l)
 	l.users++
-	p.record(Step{Kind: StepUse, Ptr: s.addr, Size: s.asked, Stream: l.number})
+	p.record(plumbing.Step{Kind: plumbing.StepUse, Ptr: uint64(s.addr), Size: s.asked, Stream: l.number})
 	return nil
 }

@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
 func TestOnlyAnAllocationMakesAContext(t *testing.T) {
-	r := newRig(t, sim.H100(), engine.Options{Policy: planning(wire.Plan{Floor: GiB})})
+	r := newRig(t, simgpu.H100(), engine.Options{Policy: planning(wire.Plan{Floor: GiB})})
 	equal(t, "a block of size 0", r.bytes(0), engine.Block{})
 	for _, err := range []error{
 		r.Pin(background, engine.Block{}), r.Unpin(engine.Block{}, 0),
@@ -26,14 +26,14 @@ func TestOnlyAnAllocationMakesAContext(t *testing.T) {
 	equal(t, "the number of pools", len(r.Stats()), 0)
 	equal(t, "the number of driver calls", r.gpu.Calls(), 0)
 	r.bytes(1)
-	equal(t, "the limit set before", r.stats().Limit, sim.H100().Total/2)
+	equal(t, "the limit set before", r.stats().Limit, simgpu.H100().Total/2)
 	equal(t, "held", r.stats().Held, 2*MiB)
 }
 
 func TestCachedPairIsFreeOfHeapPolicyAndDriver(t *testing.T) {
 	policy := planning(wire.Plan{Rules: []wire.Rule{{Client: "*", MaxLive: GiB, RoundSteps: 4}}})
 	policy.grow = func(*wire.Pool, *wire.Request, *wire.Growth) error { return nil }
-	r := newRig(t, sim.H100(), engine.Options{Policy: policy})
+	r := newRig(t, simgpu.H100(), engine.Options{Policy: policy})
 	r.must(r.KeepStream(0, 9))
 	pairs := func() {
 		for _, request := range []engine.Request{{Size: 700}, {Size: 40 * MiB, Stream: 9, Client: "torch", Tag: "weights"}} {
@@ -51,7 +51,7 @@ func TestCachedPairIsFreeOfHeapPolicyAndDriver(t *testing.T) {
 }
 
 func TestBadRequestsChangeNothing(t *testing.T) {
-	r := newRig(t, sim.H100(), engine.Options{Policy: spilling()})
+	r := newRig(t, simgpu.H100(), engine.Options{Policy: spilling()})
 	kept, freed := r.bytes(MiB), r.bytes(MiB)
 	r.must(r.Free(freed, 0))
 	reused := r.bytes(MiB)
@@ -82,7 +82,7 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 }
 
 func TestAfterClose(t *testing.T) {
-	r := newRig(t, sim.H100(), engine.Options{})
+	r := newRig(t, simgpu.H100(), engine.Options{})
 	b := r.bytes(MiB)
 	r.must(r.Close())
 	_, err := r.Alloc(background, engine.Request{Size: 1})
@@ -92,19 +92,19 @@ func TestAfterClose(t *testing.T) {
 }
 
 func TestAnotherStreamWaitsOnTheGPU(t *testing.T) {
-	r := newRig(t, sim.H100(), engine.Options{Policy: packing()})
+	r := newRig(t, simgpu.H100(), engine.Options{Policy: packing()})
 	b := r.alloc(engine.Request{Size: 64 * MiB, Stream: 1})
 	r.must(r.RecordStream(b, 2))
 	r.gpu.Work(1, b.Ptr, b.Size, time.Second)
 	r.gpu.Work(2, b.Ptr, b.Size, time.Second)
 	r.must(r.Free(b, 1))
 	equal(t, "the address", r.alloc(engine.Request{Size: 64 * MiB, Stream: 3}).Ptr, b.Ptr)
-	equal(t, "waits on the GPU", r.gpu.Calls(sim.StreamWait), 2)
+	equal(t, "waits on the GPU", r.gpu.Calls(simgpu.StreamWait), 2)
 	equal(t, "time spent waiting on the CPU", r.clock.Elapsed(), 0)
 }
 
 func TestBusyPagesMoveWithoutAWait(t *testing.T) {
-	r := newRig(t, sim.H100(), engine.Options{Policy: packing()})
+	r := newRig(t, simgpu.H100(), engine.Options{Policy: packing()})
 	first := r.bytes(64 * MiB)
 	r.bytes(16 * MiB)
 	r.gpu.Work(0, first.Ptr, first.Size, time.Second)
@@ -117,7 +117,7 @@ func TestBusyPagesMoveWithoutAWait(t *testing.T) {
 }
 
 func TestShortLivedStreamsAndTagsDoNotPileUp(t *testing.T) {
-	r := newRig(t, sim.H100(), engine.Options{})
+	r := newRig(t, simgpu.H100(), engine.Options{})
 	for i := range 5000 {
 		stream := engine.Stream(1 + i)
 		b := r.alloc(engine.Request{Size: KiB, Stream: stream, Tag: fmt.Sprint("request ", i)})
@@ -142,7 +142,7 @@ func TestRulesHoldWithAFullCache(t *testing.T) {
 		out.Refuse = r.Missing == 0
 		return nil
 	}
-	r := newRig(t, sim.H100(), engine.Options{Policy: policy})
+	r := newRig(t, simgpu.H100(), engine.Options{Policy: policy})
 	first := r.alloc(engine.Request{Size: 80 * MiB, Client: "a"})
 	r.alloc(engine.Request{Size: 80 * MiB, Client: "b"})
 	refusal := r.refused(engine.Request{Size: 30 * MiB, Client: "a"})
@@ -158,7 +158,7 @@ func TestRulesHoldWithAFullCache(t *testing.T) {
 }
 
 func TestALimitBelowLiveDropsTheCacheAndKeepsTheData(t *testing.T) {
-	r := newRig(t, sim.H100(), engine.Options{})
+	r := newRig(t, simgpu.H100(), engine.Options{})
 	a, b, c := r.bytes(64*MiB), r.bytes(64*MiB), r.bytes(64*MiB)
 	r.gpu.Work(0, a.Ptr, a.Size, time.Second)
 	r.must(r.Free(a, 0))
@@ -173,7 +173,7 @@ func TestALimitBelowLiveDropsTheCacheAndKeepsTheData(t *testing.T) {
 }
 
 func TestTrimKeepsTheFloor(t *testing.T) {
-	r := newRig(t, sim.H100(), engine.Options{Policy: planning(wire.Plan{Floor: 100 * MiB})})
+	r := newRig(t, simgpu.H100(), engine.Options{Policy: planning(wire.Plan{Floor: 100 * MiB})})
 	b := r.bytes(GiB)
 	r.gpu.Work(0, b.Ptr, b.Size, time.Second)
 	r.must(r.Free(b, 0))
@@ -182,7 +182,7 @@ func TestTrimKeepsTheFloor(t *testing.T) {
 }
 
 func TestChargedMemoryCountsAgainstTheLimit(t *testing.T) {
-	r := newRig(t, sim.H100(), engine.Options{Limit: engine.Limit{Bytes: 256 * MiB}})
+	r := newRig(t, simgpu.H100(), engine.Options{Limit: engine.Limit{Bytes: 256 * MiB}})
 	r.bytes(64 * MiB)
 	r.must(r.Free(r.bytes(192*MiB), 0))
 	r.must(r.Charge(background, 0, 160*MiB))
@@ -195,7 +195,7 @@ func TestChargedMemoryCountsAgainstTheLimit(t *testing.T) {
 }
 
 func TestLookup(t *testing.T) {
-	r := newRig(t, sim.H100(), engine.Options{})
+	r := newRig(t, simgpu.H100(), engine.Options{})
 	a, b := r.alloc(engine.Request{Size: 1000, Tag: "a"}), r.bytes(40*MiB)
 	info, _ := r.Find(engine.AllDevices, a.Ptr+999)
 	equal(t, "the block at an inner address", info, engine.BlockInfo{Block: a, Tag: "a"})
@@ -203,7 +203,7 @@ func TestLookup(t *testing.T) {
 	equal(t, "whether padding is found", found, false)
 	equal(t, "the number of blocks", len(r.Blocks(0)), 2)
 	r.must(r.Free(b, 0))
-	equal(t, "whether a freed address is ours", r.Owns(b.Ptr), true)
+	equal(t, "whether a freed address is ours", r.Owns(uint64(b.Ptr)), true)
 	equal(t, "whether a foreign address is ours", r.Owns(0x1000), false)
 	r.ResetPeaks(0)
 	equal(t, "the peak since the reset", r.Totals(0).PeakLive, 1000)
@@ -211,7 +211,7 @@ func TestLookup(t *testing.T) {
 }
 
 func TestAStreamIsNotTouchedAfterStreamDone(t *testing.T) {
-	r := newRig(t, sim.H100(), engine.Options{})
+	r := newRig(t, simgpu.H100(), engine.Options{})
 	b := r.bytes(MiB)
 	r.must(r.RecordStream(b, 7))
 	for stream := range engine.Stream(100) { // enough to have idle streams forgotten
@@ -225,11 +225,11 @@ func TestAStreamIsNotTouchedAfterStreamDone(t *testing.T) {
 }
 
 func TestMemoryThatGotNoEventIsStillUsed(t *testing.T) {
-	r := newRig(t, sim.Card{Total: 16 * MiB}, engine.Options{})
+	r := newRig(t, simgpu.Card{Total: 16 * MiB}, engine.Options{})
 	r.bytes(8 * MiB)
 	b := r.alloc(engine.Request{Size: 8 * MiB, Stream: 7})
 	r.gpu.Work(7, b.Ptr, b.Size, time.Second)
-	r.gpu.Inject(sim.FailNth(1, sim.RecordEvent))
+	r.gpu.Inject(simgpu.FailNth(1, simgpu.RecordEvent))
 	r.must(r.Free(b, 7))
 	r.bytes(8 * MiB)
 	equal(t, "the time waited", r.clock.Elapsed(), time.Second)

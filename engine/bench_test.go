@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
@@ -25,7 +25,7 @@ func newCrowd(b *testing.B, live int) *crowd {
 		out.Create = uint64(live) * 200 * KiB
 		return nil
 	}
-	c := &crowd{rig: newRig(b, sim.Card{Total: 512 * GiB}, engine.Options{Policy: policy})}
+	c := &crowd{rig: newRig(b, simgpu.Card{Total: 512 * GiB}, engine.Options{Policy: policy})}
 	c.random, c.blocks = rand.New(rand.NewPCG(1, 2)), make([]engine.Block, live)
 	for i := range c.sizes {
 		c.sizes[i] = uint64(512 * math.Pow(2, 14*c.random.Float64()))

@@ -26,14 +26,6 @@ func (e *Engine) Close() error {
 	return errors.Join(errs...)
 }
 
-// StopTicks ends the engine's timers for good, and leaves all memory in place.
-// It is for a process that is exiting, whose driver may be torn down at any moment.
-func (e *Engine) StopTicks() {
-	e.stopBackground()
-	e.timers.Lock() // waits for those that are under way
-	defer e.timers.Unlock()
-}
-
 func (p *pool) close() error {
 	p.mu.Lock()
 	p.closed, p.direct = true, false

@@ -28,8 +28,8 @@ const (
 
 // The errors that the engine expects from a Device, wrapped or not.
 var (
-	// ErrNoMemory is CreatePage's answer when the card or the host is full.
-	ErrNoMemory = errors.New("the driver is out of memory")
+	// ErrDriverFull is CreatePage's answer when the card or the host is full.
+	ErrDriverFull = errors.New("the driver is out of memory")
 	// ErrCapturing is the answer of RecordEvent and StreamWait on a stream whose
 	// work goes into a graph. The capture is unharmed.
 	ErrCapturing = errors.New("the stream is being captured")

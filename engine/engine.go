@@ -10,18 +10,23 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
 )
 
 // maxDevices is well above what one machine holds.
 const maxDevices = 128
 
 // An Engine allocates the memory of every device in a process. It is safe from
-// any goroutine. Only Alloc and Charge create a context.
+// any goroutine. Only Alloc creates a context.
 type Engine struct {
 	options Options
 	log     hclog.Logger
 	clock   Clock
 	started time.Time
+	// startRecording is nil unless the pools are recorded.
+	startRecording func(plumbing.Card) plumbing.Recorder
 
 	pools    [maxDevices]atomic.Pointer[pool]
 	closed   atomic.Bool
@@ -43,7 +48,7 @@ type Engine struct {
 // New makes an Engine. It does not touch the driver.
 func New(options Options) (*Engine, error) {
 	if options.Driver == nil {
-		return nil, errors.New("the engine needs a Driver")
+		return nil, invalid.Errorf("the engine needs a Driver")
 	}
 	if err := options.Limit.check(); err != nil {
 		return nil, err
@@ -74,7 +79,7 @@ func (e *Engine) poolOf(device int) (*pool, error) {
 		return p, nil
 	}
 	if uint(device) >= maxDevices {
-		return nil, fmt.Errorf("there is no device %d", device)
+		return nil, invalid.Errorf("there is no device %d", device)
 	}
 	e.poolsMu.Lock()
 	defer e.poolsMu.Unlock()
@@ -157,7 +162,7 @@ func (e *Engine) eachOpen(device int, f func(*pool) error) error {
 // AllDevices. It waits for the work that is queued on them.
 func (e *Engine) Trim(ctx context.Context, device int) error {
 	return e.eachOpen(device, func(p *pool) error {
-		p.record(Step{Kind: StepTrim})
+		p.record(plumbing.Step{Kind: plumbing.StepTrim})
 		p.catchUp()
 		p.trim()
 		p.releaseHostCache(everything)

@@ -5,20 +5,23 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 )
 
 // The errors of an Engine, to be tested with errors.Is.
 var (
-	// ErrOutOfMemory matches every *OutOfMemoryError.
+	// ErrOutOfMemory matches every *OutOfMemoryError and *ResumeError.
 	ErrOutOfMemory = errors.New("out of GPU memory")
+	// ErrInvalid matches a bad argument, policy, setting or limit. Nothing has changed.
+	ErrInvalid = invalid.Err
 	// ErrUnknownBlock means that a block was freed already, or never came from this pool.
 	ErrUnknownBlock = errors.New("not a live block of this pool")
-	// ErrNotEvictable is the answer of Pin and Unpin for an ordinary block.
-	ErrNotEvictable = errors.New("the block was not allocated as evictable")
-	// ErrNotPinned is the answer of an Unpin that no Pin matches.
-	ErrNotPinned = errors.New("the block is not pinned")
-	// ErrClosed is the answer of every call after Close.
+	// ErrNotEvictable is the answer of Pin and Unpin for an ordinary block. It matches ErrInvalid.
+	ErrNotEvictable = invalid.Errorf("the block was not allocated as evictable")
+	// ErrNotPinned is the answer of an Unpin that no Pin matches. It matches ErrInvalid.
+	ErrNotPinned = invalid.Errorf("the block is not pinned")
+	// ErrClosed is the answer of the calls that can fail, after Close.
 	ErrClosed = errors.New("the pool is closed")
 )
 
@@ -51,6 +54,9 @@ func (e *ResumeError) Error() string {
 	return fmt.Sprintf("gpu %d: no room to bring %s back: it stays on the host, usable but slower; "+
 		"resume again when the card has room", e.Device, units.Size(e.Left))
 }
+
+// Is makes the error match ErrOutOfMemory.
+func (e *ResumeError) Is(target error) bool { return target == ErrOutOfMemory }
 
 func unknownBlock(b Block) error {
 	return fmt.Errorf("gpu %d: address %#x: %w", b.Device, uint64(b.Ptr), ErrUnknownBlock)

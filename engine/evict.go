@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
@@ -36,7 +37,7 @@ func (e *Engine) Pin(ctx context.Context, b Block) error {
 	}
 	s.pins++
 	p.touch(s)
-	p.record(Step{Kind: StepPin, Ptr: s.addr, Size: s.asked})
+	p.record(plumbing.Step{Kind: plumbing.StepPin, Ptr: uint64(s.addr), Size: s.asked})
 	return nil
 }
 
@@ -65,7 +66,7 @@ func (e *Engine) Unpin(b Block, stream Stream) error {
 	s.fence.prune()
 	s.pins--
 	p.touch(s)
-	p.record(Step{Kind: StepUnpin, Ptr: s.addr, Size: s.asked, Stream: l.number})
+	p.record(plumbing.Step{Kind: plumbing.StepUnpin, Ptr: uint64(s.addr), Size: s.asked, Stream: l.number})
 	p.wakeSleepers()
 	return nil
 }

@@ -10,12 +10,12 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
 func TestEvictionWaitsForTheUnpinnedWorkAndMovesOnlyTheExcess(t *testing.T) {
-	r := newRig(t, sim.Card{Total: 256 * MiB}, engine.Options{Policy: spilling()})
+	r := newRig(t, simgpu.Card{Total: 256 * MiB}, engine.Options{Policy: spilling()})
 	b := r.alloc(engine.Request{Size: 192 * MiB, Evictable: true})
 	is(t, r.Unpin(b, 0), engine.ErrNotPinned)
 	r.must(r.Pin(background, b))
@@ -35,23 +35,23 @@ func TestEvictionWaitsForTheUnpinnedWorkAndMovesOnlyTheExcess(t *testing.T) {
 }
 
 func TestALoopThatSpillsReusesItsHostPagesInPlace(t *testing.T) {
-	r := newRig(t, sim.Card{Total: 256 * MiB}, engine.Options{Policy: spilling()})
+	r := newRig(t, simgpu.Card{Total: 256 * MiB}, engine.Options{Policy: spilling()})
 	r.bytes(128 * MiB)
 	r.must(r.Free(r.bytes(192*MiB), 0))
-	maps := r.gpu.Calls(sim.Map)
+	maps := r.gpu.Calls(simgpu.Map)
 	for range 5 {
 		b := r.bytes(192 * MiB)
 		equal(t, "the part on the host", r.onHost(b), 64*MiB)
 		r.must(r.Free(b, 0))
 	}
-	equal(t, "maps", r.gpu.Calls(sim.Map), maps)
+	equal(t, "maps", r.gpu.Calls(simgpu.Map), maps)
 	r.must(r.Trim(background, 0))
 	equal(t, "host pages after a trim", r.stats().HostHeld, 0)
 }
 
 func TestRestoreBelowNeverTakesTheRoomOfTheRequestAtHand(t *testing.T) {
 	policy := always(wire.Recovery{Action: wire.Evict, RestoreBelow: 1 << 62})
-	r := newRig(t, sim.Card{Total: 256 * MiB}, engine.Options{Policy: policy, Exclusive: true})
+	r := newRig(t, simgpu.Card{Total: 256 * MiB}, engine.Options{Policy: policy, Exclusive: true})
 	old := r.bytes(192 * MiB)
 	r.must(r.Free(r.bytes(192*MiB), 0))
 	equal(t, "the part evicted", r.onHost(old), 128*MiB)
@@ -61,14 +61,14 @@ func TestRestoreBelowNeverTakesTheRoomOfTheRequestAtHand(t *testing.T) {
 }
 
 func TestResumeWithNoRoomLeavesTheDataUsable(t *testing.T) {
-	r := newRig(t, sim.Card{Total: GiB}, engine.Options{})
+	r := newRig(t, simgpu.Card{Total: GiB}, engine.Options{})
 	b := r.bytes(512 * MiB)
 	r.gpu.Work(0, b.Ptr, b.Size, time.Second)
 	r.must(r.Pause(background))
 	equal(t, "held", r.stats().Held, 0)
 	r.must(r.gpu.SetOutside(768 * MiB))
 	var partial *engine.ResumeError
-	if err := r.Resume(background); !errors.As(err, &partial) || partial.Left != 256*MiB {
+	if err := r.Resume(background); !errors.As(err, &partial) || partial.Left != 256*MiB || !errors.Is(err, engine.ErrOutOfMemory) {
 		t.Fatalf("got %v", err)
 	}
 	r.gpu.Claim(0, b.Ptr, b.Size)
@@ -79,7 +79,7 @@ func TestResumeWithNoRoomLeavesTheDataUsable(t *testing.T) {
 }
 
 func TestTheHostIsNeverFilled(t *testing.T) {
-	r := newRig(t, sim.Card{Total: GiB, HostMemory: 512 * MiB}, engine.Options{Policy: spilling()})
+	r := newRig(t, simgpu.Card{Total: GiB, HostMemory: 512 * MiB}, engine.Options{Policy: spilling()})
 	r.bytes(GiB)
 	if refusal := r.refused(engine.Request{Size: 500 * MiB}); refusal.RefusedBy != "host" || !strings.Contains(refusal.Error(), "host cap") {
 		t.Errorf("got %v", refusal)
@@ -90,7 +90,7 @@ func TestTheHostIsNeverFilled(t *testing.T) {
 
 func TestADriverWithoutHostPagesIsNamedOnce(t *testing.T) {
 	var log bytes.Buffer
-	r := newRig(t, sim.Card{Total: GiB, NoHostPages: true},
+	r := newRig(t, simgpu.Card{Total: GiB, NoHostPages: true},
 		engine.Options{Policy: spilling(), Exclusive: true, Logger: hclog.New(&hclog.LoggerOptions{Output: &log})})
 	r.bytes(GiB)
 	_ = r.refused(engine.Request{Size: MiB})
@@ -99,7 +99,7 @@ func TestADriverWithoutHostPagesIsNamedOnce(t *testing.T) {
 }
 
 func TestAGraphKeepsItsMemoryUntilItIsReleased(t *testing.T) {
-	r := newRig(t, sim.Card{Total: 256 * MiB}, engine.Options{Policy: spilling(), Exclusive: true})
+	r := newRig(t, simgpu.Card{Total: 256 * MiB}, engine.Options{Policy: spilling(), Exclusive: true})
 	cached := r.bytes(256 * MiB)
 	r.gpu.Work(0, cached.Ptr, cached.Size, time.Second)
 	r.must(r.Free(cached, 0))
@@ -136,7 +136,7 @@ func TestAGraphKeepsItsMemoryUntilItIsReleased(t *testing.T) {
 }
 
 func TestEvictionWaitsForRecordedStreams(t *testing.T) {
-	r := newRig(t, sim.Card{Total: 64 * MiB}, engine.Options{Policy: spilling()})
+	r := newRig(t, simgpu.Card{Total: 64 * MiB}, engine.Options{Policy: spilling()})
 	b := r.alloc(engine.Request{Size: 64 * MiB, Evictable: true})
 	r.must(r.Pin(background, b))
 	r.must(r.RecordStream(b, 7))
@@ -147,7 +147,7 @@ func TestEvictionWaitsForRecordedStreams(t *testing.T) {
 }
 
 func TestAReleasedGraphServesTheNextCapture(t *testing.T) {
-	r := newRig(t, sim.Card{Total: GiB}, engine.Options{})
+	r := newRig(t, simgpu.Card{Total: GiB}, engine.Options{})
 	for graph := range engine.Graph(3) {
 		r.must(r.BeginCapture(0))
 		r.gpu.BeginCapture(5)

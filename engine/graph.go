@@ -1,14 +1,14 @@
 package engine
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 )
 
-var errEvictableInGraph = errors.New("a graph's block cannot be evictable")
+var errEvictableInGraph = invalid.Errorf("a graph's block cannot be evictable")
 
 // A graph owns every page that its blocks have lain on, because each replay uses
 // the addresses of the capture, whether or not those blocks are still live.
@@ -46,7 +46,7 @@ func (e *Engine) BeginCapture(device int) error {
 		}
 		p.captures++
 		e.captures.Add(1)
-		p.record(Step{Kind: StepBeginCapture})
+		p.record(plumbing.Step{Kind: plumbing.StepBeginCapture})
 		return nil
 	})
 	p.synchronizing.Lock()
@@ -58,9 +58,9 @@ func (e *Engine) BeginCapture(device int) error {
 func (e *Engine) EndCapture(device int) error {
 	return e.withPool(device, func(p *pool) error {
 		if p.captures == 0 {
-			return p.named(errors.New("no capture was begun"))
+			return p.named(invalid.Errorf("no capture was begun"))
 		}
-		p.record(Step{Kind: StepEndCapture})
+		p.record(plumbing.Step{Kind: plumbing.StepEndCapture})
 		e.captures.Add(-1)
 		if p.captures--; p.captures == 0 && p.device != nil {
 			for _, a := range p.arenas {
@@ -82,7 +82,7 @@ func (e *Engine) ReleaseGraph(device int, name Graph) error {
 		if g == nil {
 			return nil
 		}
-		p.record(Step{Kind: StepReleaseGraph, Graph: name})
+		p.record(plumbing.Step{Kind: plumbing.StepReleaseGraph, Graph: uint64(name)})
 		delete(p.graphs, name)
 		for _, a := range g.arenas {
 			a.reserved = false
@@ -100,7 +100,7 @@ func (e *Engine) ReleaseGraph(device int, name Graph) error {
 // which a capture left the graph's memory, and that has ordered its own work.
 func (e *Engine) AllocAt(r Request, at Ptr) (block Block, err error) {
 	err = e.withPool(r.Device, func(p *pool) error {
-		refusal := p.named(fmt.Errorf("%d bytes at %#x are not free memory of graph %d", r.Size, uint64(at), r.Graph))
+		refusal := p.named(invalid.Errorf("%d bytes at %#x are not free memory of graph %d", r.Size, uint64(at), r.Graph))
 		from := p.spanAt(at)
 		if from == nil || r.Size == 0 || r.Size > from.region.size || at%alignment != 0 {
 			return refusal

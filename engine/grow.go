@@ -233,7 +233,7 @@ func (p *pool) collect(class sizeClass, sources []source) ([]*page, error) {
 			lacks.cause = wire.CauseHost
 		}
 		p.doom(append(created[OnDevice], created[OnHost]...)...)
-		if errors.Is(err, ErrNoMemory) {
+		if errors.Is(err, ErrDriverFull) {
 			return nil, lacks
 		}
 		return nil, err

@@ -21,16 +21,7 @@ func (e *Engine) Find(device int, at Ptr) (info BlockInfo, found bool) {
 	return info, found
 }
 
-// Owns reports whether an address is among those that some pool has reserved, in a live block or not.
-func (e *Engine) Owns(at Ptr) (owned bool) {
-	e.peek(AllDevices, func(p *pool) bool {
-		owned = p.regionAt(at) != nil
-		return owned
-	})
-	return owned
-}
-
-// Blocks lists one device's live blocks, by address.
+// Blocks lists the live blocks of one device or AllDevices, by address.
 func (e *Engine) Blocks(device int) []BlockInfo {
 	var all []BlockInfo
 	e.peek(device, func(p *pool) bool {

@@ -127,7 +127,7 @@ func (p *pool) createWithinRoom(list []*page, where Location, class sizeClass, c
 		room, _ = p.room(where)
 	}
 	list, err := p.createPages(list, where, class, min(count, int(max(room, 0)>>class.shift())))
-	if errors.Is(err, ErrNoMemory) {
+	if errors.Is(err, ErrDriverFull) {
 		return list, nil
 	}
 	return list, err

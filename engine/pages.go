@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
@@ -57,8 +58,8 @@ func (p *pool) limitBytes() uint64 {
 // allowance is the most that the pool may hold on the device, and who says so.
 func (p *pool) allowance() (uint64, wire.Cause) {
 	most, cause := p.info.Total, wire.CauseCard
-	if limit := p.limitBytes(); limit != 0 && above(limit, p.external) < most {
-		most, cause = above(limit, p.external), wire.CauseLimit
+	if limit := p.limitBytes(); limit != 0 && above(limit, p.charged) < most {
+		most, cause = above(limit, p.charged), wire.CauseLimit
 	}
 	if p.plan.Ceiling != 0 && p.plan.Ceiling < most {
 		most, cause = p.plan.Ceiling, wire.CauseCeiling
@@ -90,14 +91,14 @@ func (p *pool) room(where Location) (int64, wire.Cause) {
 
 // cardFree is what nobody holds on the card. If the driver does not say, creating pages will tell.
 func (p *pool) cardFree() uint64 {
-	ours := p.books[OnDevice].held + p.external
+	ours := p.books[OnDevice].held + p.charged
 	free, err := p.device.FreeMemory()
 	if err != nil {
 		return above(p.info.Total, ours)
 	}
 	if outside := above(p.info.Total, free+ours); outside != p.outside {
 		p.outside = outside
-		p.record(Step{Kind: StepOutside, Size: outside})
+		p.record(plumbing.Step{Kind: plumbing.StepOutside, Size: outside})
 	}
 	return free
 }
@@ -274,7 +275,7 @@ func (p *pool) stock(a *arena, size uint64) {
 	if len(pages) > 0 {
 		err = errors.Join(err, p.mapAsCache(a, pages))
 	}
-	if err != nil && !errors.Is(err, ErrNoMemory) {
+	if err != nil && !errors.Is(err, ErrDriverFull) {
 		p.log.Warn("cannot add to the cache", "error", err)
 	}
 }

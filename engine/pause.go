@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
@@ -57,7 +58,7 @@ func (p *pool) pause(ctx context.Context) error {
 	if lacking == 0 {
 		var moved uint64
 		p.paused = true
-		p.record(Step{Kind: StepPause})
+		p.record(plumbing.Step{Kind: plumbing.StepPause})
 		moved, err = p.migrate(runs, OnHost)
 		lacking = size - moved
 		p.trim()
@@ -77,7 +78,7 @@ func (p *pool) unpause(ctx context.Context) error {
 		return p.named(err)
 	}
 	p.paused = false
-	p.record(Step{Kind: StepResume})
+	p.record(plumbing.Step{Kind: plumbing.StepResume})
 	runs := p.runsWhere(movedByPause)
 	size := totalSize(runs)
 	moved, err := p.migrate(runs, OnDevice)

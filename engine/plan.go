@@ -18,7 +18,7 @@ const (
 )
 
 // askReserve needs no pool, so that a swap can ask aside. The plan is checked, clamped and the caller's own.
-func askReserve(instance Instance, view *wire.Pool) (plan wire.Plan, decided bool, err error) {
+func askReserve(instance wire.Instance, view *wire.Pool) (plan wire.Plan, decided bool, err error) {
 	if decided, err = instance.Reserve(view, &plan); !decided || err != nil {
 		return wire.Plan{}, false, err
 	}

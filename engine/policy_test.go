@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
@@ -26,7 +26,7 @@ func trapping() *script {
 func TestFallbackServesAfterAFaultUnderTheLastTerms(t *testing.T) {
 	var log bytes.Buffer
 	policy := trapping()
-	r := newRig(t, sim.H100(), engine.Options{Policy: policy, Logger: hclog.New(&hclog.LoggerOptions{Output: &log})})
+	r := newRig(t, simgpu.H100(), engine.Options{Policy: policy, Logger: hclog.New(&hclog.LoggerOptions{Output: &log})})
 	r.bytes(16 * MiB)
 	r.bytes(16 * MiB)
 	equal(t, "faults", r.stats().PolicyFaults, 1)
@@ -43,7 +43,7 @@ func TestFallbackServesAfterAFaultUnderTheLastTerms(t *testing.T) {
 }
 
 func TestStrictReturnsTheFault(t *testing.T) {
-	r := newRig(t, sim.H100(), engine.Options{Policy: trapping(), Strict: true})
+	r := newRig(t, simgpu.H100(), engine.Options{Policy: trapping(), Strict: true})
 	_, err := r.Alloc(background, engine.Request{Size: MiB})
 	var fault *engine.PolicyError
 	if !errors.As(err, &fault) || fault.Hook != "grow" || !errors.Is(err, errTrap) {
@@ -69,7 +69,7 @@ func TestBadRepliesAreFaults(t *testing.T) {
 		"257 rules":         planning(wire.Plan{Rules: make([]wire.Rule, 257)}),
 	} {
 		t.Run(want, func(t *testing.T) {
-			r := newRig(t, sim.Card{Total: 128 * MiB}, engine.Options{Policy: policy})
+			r := newRig(t, simgpu.Card{Total: 128 * MiB}, engine.Options{Policy: policy})
 			first := r.bytes(64 * MiB)
 			r.bytes(16 * MiB)
 			r.must(r.Free(first, 0))
@@ -83,7 +83,7 @@ func TestBadRepliesAreFaults(t *testing.T) {
 
 func TestFailedSwapLeavesTheOldPolicyInCharge(t *testing.T) {
 	old := planning(wire.Plan{Floor: 64 * MiB, Ceiling: 64 * MiB})
-	r := newRig(t, sim.H100(), engine.Options{Policy: old})
+	r := newRig(t, simgpu.H100(), engine.Options{Policy: old})
 	cannotStart := &script{start: func() error { return errTrap }}
 	is(t, r.Swap(background, cannotStart), errTrap)
 	r.bytes(16 * MiB)
@@ -108,7 +108,7 @@ func TestTicks(t *testing.T) {
 		return nil
 	}
 	var decisions []engine.Decision
-	r := newRig(t, sim.H100(), engine.Options{Policy: policy, Explain: func(d engine.Decision) { decisions = append(decisions, d) }})
+	r := newRig(t, simgpu.H100(), engine.Options{Policy: policy, Explain: func(d engine.Decision) { decisions = append(decisions, d) }})
 	r.must(r.Free(r.bytes(GiB), 0))
 	r.clock.Advance(1500 * time.Millisecond)
 	equal(t, "the ticks", [2]time.Duration(ticks), [2]time.Duration{10 * time.Millisecond, 1010 * time.Millisecond})
@@ -123,14 +123,14 @@ func TestTicks(t *testing.T) {
 
 func TestNoPolicyKeepsARequestForever(t *testing.T) {
 	for action, longest := range map[wire.Action]time.Duration{wire.Fail: 0, wire.Retry: 0, wire.Evict: 0, wire.Sleep: 5 * time.Minute} {
-		r := newRig(t, sim.Card{Total: GiB}, engine.Options{Policy: always(wire.Recovery{Action: action, Duration: 1 << 62})})
+		r := newRig(t, simgpu.Card{Total: GiB}, engine.Options{Policy: always(wire.Recovery{Action: action, Duration: 1 << 62})})
 		_ = r.refused(engine.Request{Size: 2 * GiB})
 		equal(t, "the time taken", r.clock.Elapsed(), longest)
 	}
 }
 
 func TestARequestWaitsOnlyForTheWorkThatItNeeds(t *testing.T) {
-	r := newRig(t, sim.Card{Total: 96 * MiB}, engine.Options{})
+	r := newRig(t, simgpu.Card{Total: 96 * MiB}, engine.Options{})
 	var blocks [3]engine.Block
 	for i := range blocks {
 		blocks[i] = r.alloc(engine.Request{Size: 32 * MiB, Stream: engine.Stream(1 + i)})
@@ -169,7 +169,7 @@ func TestAWaitForMemoryEnds(t *testing.T) {
 		"when canceled": {func(_ *engine.Engine, _ engine.Block, cancel func()) error { cancel(); return nil }, context.Canceled},
 	} {
 		t.Run(name, func(t *testing.T) {
-			driver := sim.New()
+			driver := simgpu.New()
 			clock := sleeper{driver.Clock(), make(chan struct{})}
 			e, err := engine.New(engine.Options{
 				Driver: driver, Clock: clock, Limit: engine.Limit{Bytes: GiB}, Policy: always(wire.Recovery{Action: wire.Sleep}),

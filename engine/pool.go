@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
@@ -29,8 +30,8 @@ type pool struct {
 	closed   bool
 	device   Device
 	info     DeviceInfo
-	recorder Recorder
-	step     Step
+	recorder plumbing.Recorder
+	step     plumbing.Step
 	// hostTotal is the host memory that the process may use, or zero without host pages.
 	hostTotal uint64
 
@@ -62,10 +63,10 @@ type pool struct {
 	captures    int
 	peers       []int
 
-	limit    Limit
-	external uint64
-	paused   bool
-	pausing  bool // Pause is moving data, which no policy's ceiling stops
+	limit   Limit
+	charged uint64
+	paused  bool
+	pausing bool // Pause is moving data, which no policy's ceiling stops
 	// over is set while the pool holds more than it may, so that frees drop their pages.
 	over bool
 	// wake is closed when a sleeping request may have a chance.
@@ -119,14 +120,14 @@ func (p *pool) open(policy Policy) error {
 	p.plain = [2]*arena{p.newArena(small, 4*units.GiB), p.newArena(large, 4*p.info.Total)}
 	p.evictable = [2]*arena{p.newArena(small, 4*units.GiB), p.newArena(large, 2*p.info.Total)}
 	p.evictable[small].evictable, p.evictable[large].evictable = true, true
-	if record := p.engine.options.Record; record != nil {
-		p.recorder = record(p.ordinal, p.info)
+	if start := p.engine.startRecording; start != nil {
+		p.recorder = start(plumbing.Card{Device: p.ordinal, Name: p.info.Name, Total: p.info.Total})
 	}
 	if limit := p.limitBytes(); limit != 0 {
-		p.record(Step{Kind: StepLimit, Size: limit})
+		p.record(plumbing.Step{Kind: plumbing.StepLimit, Size: limit})
 	}
 	for range p.captures {
-		p.record(Step{Kind: StepBeginCapture})
+		p.record(plumbing.Step{Kind: plumbing.StepBeginCapture})
 	}
 	p.startPolicy(policy)
 	return nil

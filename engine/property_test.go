@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
@@ -34,12 +34,12 @@ func TestFailingEachDriverCallInTurnLosesNothing(t *testing.T) {
 	for seed := range seeds {
 		calls := 1
 		for n := 0; n <= calls; n += stride {
-			var gpu *sim.GPU
+			var gpu *simgpu.GPU
 			passed := t.Run(fmt.Sprintf("seed %d call %d", seed, n), func(t *testing.T) {
 				w := newWorkload(t, seed)
 				if gpu = w.gpu; n > 0 {
 					w.faulty = true
-					gpu.Inject(sim.FailNth(n))
+					gpu.Inject(simgpu.FailNth(n))
 				}
 				for range 60 {
 					w.step()
@@ -56,7 +56,7 @@ func TestFailingEachDriverCallInTurnLosesNothing(t *testing.T) {
 }
 
 func TestManyThreadsWhilePolicyAndLimitChange(t *testing.T) {
-	r := newRig(t, sim.Card{Total: GiB}, engine.Options{Policy: spilling()})
+	r := newRig(t, simgpu.Card{Total: GiB}, engine.Options{Policy: spilling()})
 	var threads sync.WaitGroup
 	for thread := range uint64(8) {
 		threads.Go(func() {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
@@ -42,7 +43,7 @@ type recovery struct {
 }
 
 func (e *Engine) allocSlowly(ctx context.Context, p *pool, asked Request) (Block, error) {
-	if err := e.lockOpen(p); errors.Is(err, ErrNoMemory) {
+	if err := e.lockOpen(p); errors.Is(err, ErrDriverFull) {
 		return Block{}, noRoomForContext(&asked, err)
 	} else if err != nil {
 		return Block{}, err
@@ -56,7 +57,7 @@ func (e *Engine) allocSlowly(ctx context.Context, p *pool, asked Request) (Block
 	p.fillFloor() // after a trade of page sizes, or where the card was too full before
 	var lacks *shortfall
 	if errors.As(err, &lacks) {
-		step := Step{Kind: StepRefused, Size: r.Size, Stream: r.lane.number, Evictable: r.Evictable, Graph: r.Graph}
+		step := plumbing.Step{Kind: plumbing.StepRefused, Size: r.Size, Stream: r.lane.number, Evictable: r.Evictable, Graph: uint64(r.Graph)}
 		step.Client, step.Tag = r.account.client, r.account.tag
 		refusal := p.outOfMemory(r, lacks)
 		p.record(step)

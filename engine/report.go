@@ -17,17 +17,18 @@ import (
 type OutOfMemoryError struct {
 	Size        uint64
 	Client, Tag string
-	// RefusedBy is "card", "limit", "host", or the policy's "ceiling", "rule" or own word, "policy".
+	// RefusedBy is "card", "limit" or "host"; or "ceiling" or "rule" for those of
+	// the policy's plan; or "policy" if its grow refused. More may be added.
 	RefusedBy string
 	// Short is how much more room would have served the request.
 	Short uint64
-	// Tried lists the steps that oom_retry took.
+	// Tried lists the steps that oom_retry took, worded for a person.
 	Tried []string
 	// Advice is the one change that would have served the request.
 	Advice string
 
 	// Stats is the state of the pool.
-	Stats
+	Stats Stats
 	// Largest is the pool's largest live block.
 	Largest BlockInfo
 	// Free is what nobody holds on the card.
@@ -64,7 +65,7 @@ func (p *pool) outOfMemory(r *request, lacks *shortfall) *OutOfMemoryError {
 		Size: r.Size, Client: strings.Clone(r.Client), Tag: strings.Clone(r.Tag),
 		RefusedBy: causeNames[lacks.cause], Short: lacks.bytes, Stats: p.stats(), Free: p.cardFree(),
 	}
-	e.LastRefusal = ""
+	e.Stats.LastRefusal = ""
 	for _, action := range r.tried {
 		e.Tried = append(e.Tried, actionNames[action])
 	}
@@ -83,8 +84,8 @@ func (p *pool) outOfMemory(r *request, lacks *shortfall) *OutOfMemoryError {
 
 // attribute splits what is in use outside the pool.
 func (e *OutOfMemoryError) attribute(processes []Process) {
-	ours := e.Held + e.External
-	e.Unknown = above(e.Total, e.Free+ours)
+	ours := e.Stats.Held + e.Stats.Charged
+	e.Unknown = above(e.Stats.Total, e.Free+ours)
 	self := slices.IndexFunc(processes, func(pr Process) bool { return pr.Self })
 	if self >= 0 {
 		e.Context = min(e.Unknown, above(processes[self].Bytes, ours))
@@ -107,24 +108,24 @@ func (e *OutOfMemoryError) attribute(processes []Process) {
 func (p *pool) refusalText(e *OutOfMemoryError, lacks *shortfall) string {
 	switch lacks.cause {
 	case wire.CauseLimit:
-		return "the pool would pass its limit of " + units.Size(e.Limit)
+		return "the pool would pass its limit of " + units.Size(e.Stats.Limit)
 	case wire.CauseCeiling:
-		return fmt.Sprintf("the pool would pass the ceiling of %s that policy %q set", units.Size(e.Ceiling), e.Policy)
+		return fmt.Sprintf("the pool would pass the ceiling of %s that policy %q set", units.Size(e.Stats.Ceiling), e.Stats.Policy)
 	case wire.CauseRefused:
-		return fmt.Sprintf("policy %q refused it", e.Policy)
+		return fmt.Sprintf("policy %q refused it", e.Stats.Policy)
 	case wire.CauseRule:
 		return fmt.Sprintf("a rule of policy %q caps live memory%s at %s",
-			e.Policy, whose(lacks.rule.Client, lacks.rule.Tag), units.Size(lacks.rule.MaxLive))
+			e.Stats.Policy, whose(lacks.rule.Client, lacks.rule.Tag), units.Size(lacks.rule.MaxLive))
 	case wire.CauseHost:
 		if room, _ := p.room(OnHost); p.plan.HostCeiling != 0 && !p.pausing && room < int64(p.hostSpare()) {
-			return fmt.Sprintf("host pages would pass the host cap of %s that policy %q set", units.Size(p.plan.HostCeiling), e.Policy)
+			return fmt.Sprintf("host pages would pass the host cap of %s that policy %q set", units.Size(p.plan.HostCeiling), e.Stats.Policy)
 		}
 		return fmt.Sprintf("the host is short of memory: the host cap, what this process may use, is %s", units.Size(p.hostTotal))
 	}
-	if p.hostTotal != 0 && e.Size > e.Total+p.hostTotal {
+	if p.hostTotal != 0 && e.Size > e.Stats.Total+p.hostTotal {
 		return "that is more than the whole card and the host cap together, which is at most " + units.Size(p.hostTotal)
 	}
-	if e.Size > e.Total {
+	if e.Size > e.Stats.Total {
 		return "that is more than the whole card"
 	}
 	return "the card is full"
@@ -148,12 +149,12 @@ func (p *pool) advice(e *OutOfMemoryError, r *request, lacks *shortfall) string 
 		return `Another policy, such as "lazyinit", would have tried it.`
 	case wire.CauseLimit:
 		if cardHasRoom {
-			return "A limit of " + roundedUp(e.Limit+e.Short) + served
+			return "A limit of " + roundedUp(e.Stats.Limit+e.Short) + served
 		}
 	case wire.CauseCeiling:
-		if need := e.Ceiling + e.Short; cardHasRoom && (e.Limit == 0 || need+e.External <= e.Limit) {
+		if need := e.Stats.Ceiling + e.Short; cardHasRoom && (e.Stats.Limit == 0 || need+e.Stats.Charged <= e.Stats.Limit) {
 			return fmt.Sprintf(`A ceiling of %s (%.0f%% of the card), or a policy with none such as "lazyinit",%s`,
-				roundedUp(need), math.Ceil(100*float64(need)/float64(e.Total)), served)
+				roundedUp(need), math.Ceil(100*float64(need)/float64(e.Stats.Total)), served)
 		}
 	case wire.CauseHost:
 		if p.plan.HostCeiling != 0 && !p.pausing && p.hostSpare() >= e.Short {
@@ -162,15 +163,15 @@ func (p *pool) advice(e *OutOfMemoryError, r *request, lacks *shortfall) string 
 		return roundedUp(e.Short) + " more host memory" + served
 	case wire.CauseCard:
 		most, cause := p.allowance()
-		if len(e.Others) > 0 && e.Others[0].Bytes >= e.Short && (cause == wire.CauseCard || e.Held+e.Size <= most) {
+		if len(e.Others) > 0 && e.Others[0].Bytes >= e.Short && (cause == wire.CauseCard || e.Stats.Held+e.Size <= most) {
 			return fmt.Sprintf("Getting %s back from %s%s", units.Size(e.Short), describeProcess(e.Others[0]), served)
 		}
 	}
 	if r.account != nil && !r.useHost && r.account.placement != wire.PlaceDevice && p.hostSpare() >= e.Short {
 		return fmt.Sprintf(`The "spill" policy, with a max_host of at least %s, would have put the excess on the host.`,
-			roundedUp(e.HostHeld+e.Short))
+			roundedUp(e.Stats.HostHeld+e.Short))
 	}
-	if e.Size > e.Total {
+	if e.Size > e.Stats.Total {
 		return "Check the size."
 	}
 	return "Freeing " + units.Size(e.Short) + " first" + served
@@ -185,22 +186,22 @@ func describeProcess(pr Process) string {
 
 func (e *OutOfMemoryError) Error() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "gpu %d: out of memory: cannot allocate %s%s: %s.\n", e.Device, units.Size(e.Size), whose(e.Client, e.Tag), e.refusal)
+	fmt.Fprintf(&text, "gpu %d: out of memory: cannot allocate %s%s: %s.\n", e.Stats.Device, units.Size(e.Size), whose(e.Client, e.Tag), e.refusal)
 	if e.noContext != nil {
 		return text.String() + e.Advice
 	}
-	fmt.Fprintf(&text, "The card's %s:\n", units.Size(e.Total))
+	fmt.Fprintf(&text, "The card's %s:\n", units.Size(e.Stats.Total))
 	row := func(bytes uint64, what string) { fmt.Fprintf(&text, "  %10s  %s\n", units.Size(bytes), what) }
 	rowIfAny := func(bytes uint64, what string) {
 		if bytes > 0 {
 			row(bytes, what)
 		}
 	}
-	onCard := e.Live - e.Host
+	onCard := e.Stats.Live - e.Stats.Host
 	row(onCard, "live"+e.liveDetail())
-	row(e.Cached, "cached")
-	rowIfAny(above(e.Held, onCard+e.Cached), "unused on pages that hold live blocks or belong to graphs")
-	rowIfAny(e.External, "mapped by the program itself")
+	row(e.Stats.Cached, "cached")
+	rowIfAny(above(e.Stats.Held, onCard+e.Stats.Cached), "unused on pages that hold live blocks or belong to graphs")
+	rowIfAny(e.Stats.Charged, "mapped by the program itself")
 	rowIfAny(e.Context, "this process's context and other libraries")
 	const shown = 8
 	var rest uint64
@@ -218,22 +219,22 @@ func (e *OutOfMemoryError) Error() string {
 		rowIfAny(e.Unknown, "the driver, and processes that cannot be seen from here")
 	}
 	row(e.Free, "free")
-	if e.Host > 0 {
-		fmt.Fprintf(&text, "Another %s is live on the host.\n", units.Size(e.Host))
+	if e.Stats.Host > 0 {
+		fmt.Fprintf(&text, "Another %s is live on the host.\n", units.Size(e.Stats.Host))
 	}
 	if e.Largest.Size > 0 {
 		fmt.Fprintf(&text, "The largest live block is %s%s.\n", units.Size(e.Largest.Size), whose(e.Largest.Client, e.Largest.Tag))
 	}
-	fmt.Fprintf(&text, "Still %s short under policy %q (tried: %s).\n%s", units.Size(e.Short), e.Policy, phrases(e.Tried).or("nothing more"), e.Advice)
+	fmt.Fprintf(&text, "Still %s short under policy %q (tried: %s).\n%s", units.Size(e.Short), e.Stats.Policy, phrases(e.Tried).or("nothing more"), e.Advice)
 	return text.String()
 }
 
 func (e *OutOfMemoryError) liveDetail() string {
 	var parts []string
-	if list := largestUsers(e.Clients); list != "" {
+	if list := largestUsers(e.Stats.Clients); list != "" {
 		parts = append(parts, "clients: "+list)
 	}
-	if list := largestUsers(e.Tags); list != "" {
+	if list := largestUsers(e.Stats.Tags); list != "" {
 		parts = append(parts, "tags: "+list)
 	}
 	if len(parts) == 0 {

@@ -5,7 +5,8 @@ import (
 	"testing"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
+	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
@@ -24,7 +25,7 @@ func (l listing) Open(ordinal int) (_ engine.Device, err error) {
 func (l listing) Processes() ([]engine.Process, error) { return l.processes, nil }
 
 func report(t *testing.T, processes ...engine.Process) string {
-	driver := sim.New(sim.Card{Total: 24 * GiB, Context: 512 * MiB})
+	driver := simgpu.New(simgpu.Card{Total: 24 * GiB, Context: 512 * MiB})
 	is(t, driver.GPU(0).SetOutside(10*GiB), nil)
 	e, err := engine.New(engine.Options{Driver: listing{driver: driver, processes: processes}})
 	is(t, err, nil)
@@ -67,10 +68,10 @@ func TestTheReportSaysWhatItCannotSee(t *testing.T) {
 
 func TestTheAdvisedLimitServesTheRequest(t *testing.T) {
 	for _, size := range []uint64{KiB, 700 * MiB, 30 * GiB} {
-		r := newRig(t, sim.H100(), engine.Options{Limit: engine.Limit{Bytes: GiB + 1000}})
+		r := newRig(t, simgpu.H100(), engine.Options{Limit: engine.Limit{Bytes: GiB + 1000}})
 		r.bytes(GiB)
 		advice := r.refused(engine.Request{Size: size}).Advice
-		limit, err := engine.ParseLimit(strings.TrimSuffix(strings.TrimPrefix(advice, "A limit of "), " would have served it."))
+		limit, err := settings.ParseLimit(strings.TrimSuffix(strings.TrimPrefix(advice, "A limit of "), " would have served it."))
 		r.must(err)
 		r.must(r.SetLimit(0, limit))
 		r.bytes(size)
@@ -80,12 +81,12 @@ func TestTheAdvisedLimitServesTheRequest(t *testing.T) {
 func TestTheReportNamesTheHostCap(t *testing.T) {
 	policy := spilling()
 	policy.reserve = planning(wire.Plan{HostCeiling: 256 * MiB}).reserve
-	r := newRig(t, sim.Card{Total: GiB}, engine.Options{Policy: policy})
+	r := newRig(t, simgpu.Card{Total: GiB}, engine.Options{Policy: policy})
 	equal(t, "the advice", r.refused(engine.Request{Size: 2 * GiB}).Advice, "A host cap (max_host) of 1024MiB would have served it.")
 }
 
 func TestNoRoomForAContextIsOutOfMemory(t *testing.T) {
-	r := newRig(t, sim.Card{Total: GiB, Context: 512 * MiB}, engine.Options{})
+	r := newRig(t, simgpu.Card{Total: GiB, Context: 512 * MiB}, engine.Options{})
 	r.must(r.gpu.SetOutside(GiB))
 	if text := r.refused(engine.Request{Size: MiB}).Error(); !strings.Contains(text, "no room even for a context") {
 		t.Errorf("got %s", text)

@@ -6,7 +6,8 @@ import (
 	"sync/atomic"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
@@ -29,25 +30,26 @@ type tester interface {
 // A rig is an engine on a simulated card. At the end of the test it is audited, closed and checked for leaks.
 type rig struct {
 	*engine.Engine
+	plumbing.Controls
 	t     tester
-	gpu   *sim.GPU
-	clock *sim.Clock
+	gpu   *simgpu.GPU
+	clock *simgpu.Clock
 }
 
-func newRig(t tester, card sim.Card, options engine.Options) *rig {
+func newRig(t tester, card simgpu.Card, options engine.Options) *rig {
 	t.Helper()
-	driver := sim.New(card)
+	driver := simgpu.New(card)
 	options.Driver, options.Clock = driver, driver.Clock()
 	e, err := engine.New(options)
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	r := &rig{Engine: e, t: t, gpu: driver.GPU(0), clock: driver.Clock()}
+	r := &rig{Engine: e, Controls: plumbing.Of(e), t: t, gpu: driver.GPU(0), clock: driver.Clock()}
 	t.Cleanup(func() {
 		r.must(r.Audit())
 		r.must(r.Close())
 		r.must(r.gpu.Err())
-		if left := r.gpu.InUse(); left != (sim.InUse{}) {
+		if left := r.gpu.InUse(); left != (simgpu.InUse{}) {
 			t.Fatalf("Close left %+v", left)
 		}
 	})
@@ -123,7 +125,7 @@ type script struct {
 
 func (s *script) Name() string { return "script" }
 
-func (s *script) Start() (engine.Instance, error) {
+func (s *script) Start() (wire.Instance, error) {
 	s.starts.Add(1)
 	if s.start != nil {
 		if err := s.start(); err != nil {

@@ -52,7 +52,7 @@ func (p *pool) stats() Stats {
 		Device: p.ordinal, Name: p.info.Name, UUID: p.info.UUID, Policy: p.advisor.name, Paused: p.paused,
 		Total: p.info.Total, Limit: p.limitBytes(), Ceiling: p.plan.Ceiling,
 		Live: p.live, Held: books.held, Cached: books.cachedBytes() + books.draining,
-		Host: p.host, HostHeld: p.books[OnHost].held, External: p.external,
+		Host: p.host, HostHeld: p.books[OnHost].held, Charged: p.charged,
 		PeakLive: p.highestLive(), PeakHeld: p.peakHeld, PeakHost: p.peakHost,
 		Allocations: p.allocations, Frees: p.frees, Refusals: p.refusals, PageMoves: p.moves,
 		Evicted: p.evicted, Restored: p.restored, PolicyCalls: p.policyCalls, PolicyFaults: p.policyFaults,
@@ -74,7 +74,7 @@ func (e *Engine) Totals(device int) Totals {
 	}
 	books := &p.books[OnDevice]
 	return Totals{
-		Total: p.info.Total, Limit: p.limitBytes(), External: p.external,
+		Total: p.info.Total, Limit: p.limitBytes(), Charged: p.charged,
 		Live: p.live, Held: books.held, Cached: books.cachedBytes() + books.draining, Host: p.host,
 		Allocations: p.allocations, Frees: p.frees, Refusals: p.refusals,
 		PeakLive: p.markedLive, PeakHeld: p.markedHeld,

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
@@ -90,7 +91,7 @@ func (s *successor) takeOver() {
 	p.ticker.cancel()
 	p.advisor, s.advisor = s.advisor, p.advisor
 	p.restoreDue, p.restoreBelow, p.fault = 0, 0, nil
-	p.record(Step{Kind: StepSwap})
+	p.record(plumbing.Step{Kind: plumbing.StepSwap})
 	report := p.beginNote(wire.HookReserve)
 	if p.advisor.has(wire.HookReserve) {
 		p.heard(report, s.decided, nil)

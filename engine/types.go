@@ -4,8 +4,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-
-	"github.com/gpupolicy/gpupolicy/internal/units"
 )
 
 // Options configure an Engine. Only Driver is required.
@@ -27,8 +25,6 @@ type Options struct {
 	// Explain is told of each decision. It runs under the pool's lock, so it
 	// must be quick and must not call the Engine.
 	Explain func(Decision)
-	// Record is asked once for each pool, as it is made. It may return nil.
-	Record func(device int, info DeviceInfo) Recorder
 }
 
 // A Limit is the operator's cap on the device memory that a pool holds. The
@@ -36,12 +32,6 @@ type Options struct {
 type Limit struct {
 	Bytes uint64
 	Share float64 // of the card's total, above 0 and up to 1
-}
-
-// ParseLimit reads a size such as "20GiB" or a share such as "90%" or "0.9".
-func ParseLimit(text string) (Limit, error) {
-	bytes, share, err := units.ParseLimit(text)
-	return Limit{Bytes: bytes, Share: share}, err
 }
 
 // AllDevices stands for every device, in use or not, where a method says so.
@@ -70,7 +60,8 @@ type Graph uint64
 // A Block is allocated memory, aligned to 512 bytes. The zero Block is the null block.
 //
 // Device and Ptr are enough to name a block. One that Alloc returned also
-// catches a second free after its address has been given out again.
+// catches a second free after its address has been given out again, so it is not
+// equal to a Block made from its three fields.
 type Block struct {
 	Device int
 	Ptr    Ptr
@@ -103,7 +94,7 @@ type Stats struct {
 	Cached   uint64 `json:"cached_bytes"`    // the part of Held on pages with no live block
 	Host     uint64 `json:"host_bytes"`      // the part of Live on host pages
 	HostHeld uint64 `json:"host_held_bytes"` // pinned host memory that the pool has
-	External uint64 `json:"external_bytes"`  // mapped by the program itself, and charged to the limit
+	Charged  uint64 `json:"charged_bytes"`   // mapped by the program itself, and charged to the limit
 
 	PeakLive uint64 `json:"peak_live_bytes"`
 	PeakHeld uint64 `json:"peak_held_bytes"`
@@ -130,7 +121,7 @@ type Stats struct {
 
 // Totals is the part of Stats that is cheap enough to read at every step of a job.
 type Totals struct {
-	Total, Limit, External       uint64
+	Total, Limit, Charged        uint64
 	Live, Held, Cached, Host     uint64
 	Allocations, Frees, Refusals uint64
 	// PeakLive and PeakHeld count from the last ResetPeaks.

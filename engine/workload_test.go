@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
@@ -65,7 +65,7 @@ type heldBlock struct {
 	evictable bool
 	pins      int
 	// lies is the block's pages when it was last free to move.
-	lies []sim.Extent
+	lies []simgpu.Extent
 }
 
 // A workload is a random program that keeps to the API's terms, and checks the pool after each step.
@@ -91,7 +91,7 @@ func newWorkload(t tester, seed uint64) *workload {
 			equal(t, "the number of instances left running", policy.running.Load(), 0)
 		}
 	})
-	w.rig = newRig(t, sim.Card{Total: workloadCard, HostMemory: GiB}, engine.Options{Exclusive: w.exclusive, Policy: w.policy()})
+	w.rig = newRig(t, simgpu.Card{Total: workloadCard, HostMemory: GiB}, engine.Options{Exclusive: w.exclusive, Policy: w.policy()})
 	w.must(w.KeepStream(0, 1))
 	w.must(w.KeepStream(0, 2))
 	return w
@@ -251,7 +251,7 @@ func (w *workload) check() {
 	}
 	w.held = totals.Held
 	var live, host uint64
-	var extents []sim.Extent
+	var extents []simgpu.Extent
 	for _, b := range w.blocks {
 		lies, backed := w.gpu.Backing(b.Ptr, b.Size), uint64(0)
 		for _, extent := range lies {
@@ -268,7 +268,9 @@ func (w *workload) check() {
 	}
 	equal(w.t, "live", totals.Live, live)
 	equal(w.t, "host", totals.Host, host)
-	slices.SortFunc(extents, func(a, b sim.Extent) int { return cmp.Or(cmp.Compare(a.Page, b.Page), cmp.Compare(a.Offset, b.Offset)) })
+	slices.SortFunc(extents, func(a, b simgpu.Extent) int {
+		return cmp.Or(cmp.Compare(a.Page, b.Page), cmp.Compare(a.Offset, b.Offset))
+	})
 	for i := 1; i < len(extents); i++ {
 		if a, b := extents[i-1], extents[i]; a.Page == b.Page && a.Offset+a.Size > b.Offset {
 			w.t.Fatalf("two live blocks overlap: %+v and %+v", a, b)

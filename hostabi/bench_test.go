@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
 	"github.com/gpupolicy/gpupolicy/hostabi"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 	"github.com/gpupolicy/gpupolicy/internal/wasmtest"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
@@ -28,7 +28,7 @@ func shipped(t testing.TB, name string) []byte {
 }
 
 // decisions puts each hook's everyday question to an instance.
-func decisions(in engine.Instance) map[string]func() (bool, error) {
+func decisions(in wire.Instance) map[string]func() (bool, error) {
 	pool := &wire.Pool{
 		Total: 80 * units.GiB, Free: 60 * units.GiB, Limit: 80 * units.GiB, Held: 19 * units.GiB, Cached: units.GiB,
 		Live: 18 * units.GiB, PeakLive: 19 * units.GiB, RecentLive: 18 * units.GiB, RecentInUse: 18 * units.GiB,
@@ -167,7 +167,7 @@ func openAndReport(cache string) error {
 	if err != nil {
 		return err
 	}
-	pool, err := engine.New(engine.Options{Driver: sim.New(), Policy: policy})
+	pool, err := engine.New(engine.Options{Driver: simgpu.New(), Policy: policy})
 	if err != nil {
 		return err
 	}

@@ -1,12 +1,14 @@
 package hostabi
 
 import (
-	"errors"
 	"fmt"
+
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 )
 
 // ErrInvalid matches every *ModuleError and *SettingError: input that the user has to fix.
-var ErrInvalid = errors.New("invalid policy or setting")
+// It is the same as engine.ErrInvalid.
+var ErrInvalid = invalid.Err
 
 // A ModuleError says why a module is refused. One that fails as it starts wraps a *Fault.
 type ModuleError struct{ Cause error }

@@ -14,7 +14,7 @@ import (
 
 var errInstanceClosed = errors.New("the policy's instance is closed")
 
-// An instance is an engine.Instance that asks a guest.
+// An instance is an wire.Instance that asks a guest.
 type instance struct {
 	hash                                 string
 	hooks                                wire.Hooks

@@ -13,8 +13,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/hostabi"
+	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
 var (
@@ -88,12 +88,12 @@ func load(t testing.TB, module []byte, options hostabi.Options) *hostabi.Policy 
 	return policy
 }
 
-func start(t testing.TB, module []byte, options hostabi.Options) engine.Instance {
+func start(t testing.TB, module []byte, options hostabi.Options) wire.Instance {
 	t.Helper()
 	return startOf(t, load(t, module, options))
 }
 
-func startOf(t testing.TB, policy *hostabi.Policy) engine.Instance {
+func startOf(t testing.TB, policy *hostabi.Policy) wire.Instance {
 	t.Helper()
 	in, err := policy.Start()
 	if err != nil {

@@ -106,7 +106,7 @@ func (p *Policy) Name() string { return p.description.Name }
 func (p *Policy) Description() Description { return p.description }
 
 // Start makes a fresh instance, which the caller must close.
-func (p *Policy) Start() (engine.Instance, error) {
+func (p *Policy) Start() (wire.Instance, error) {
 	started, err := p.take()
 	if err != nil {
 		return nil, err

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/hostabi"
 	. "github.com/gpupolicy/gpupolicy/internal/wasmtest"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
@@ -16,7 +15,7 @@ import (
 
 const wasi = "wasi_snapshot_preview1"
 
-func grow(in engine.Instance, tag string) (wire.Growth, error) {
+func grow(in wire.Instance, tag string) (wire.Growth, error) {
 	var growth wire.Growth
 	_, err := in.Grow(&wire.Pool{}, &wire.Request{Tag: tag}, &growth)
 	return growth, err

@@ -13,7 +13,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/hostabi"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
@@ -50,7 +49,7 @@ func TestGuestsGiveTheFrozenReplies(t *testing.T) {
 	})
 }
 
-func checkHook(t *testing.T, in engine.Instance, hook string, pool *wire.Pool, own, want []byte) {
+func checkHook(t *testing.T, in wire.Instance, hook string, pool *wire.Pool, own, want []byte) {
 	switch hook {
 	case "reserve":
 		checkReply(t, want, func(r *wire.Plan) (bool, error) { return in.Reserve(pool, r) })

@@ -11,9 +11,9 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/hostabi"
 	"github.com/gpupolicy/gpupolicy/internal/scaffold"
+	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
 // A testGuest is a module and the file of what it must answer.
@@ -80,7 +80,7 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-func (g testGuest) start(t testing.TB, options hostabi.Options) (*hostabi.Policy, engine.Instance) {
+func (g testGuest) start(t testing.TB, options hostabi.Options) (*hostabi.Policy, wire.Instance) {
 	t.Helper()
 	options.CacheDir = cacheDir
 	policy, err := hostabi.Load(g.bytes(t), options)

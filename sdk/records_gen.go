@@ -16,7 +16,7 @@ type Pool struct {
 	Now time.Duration
 	// Wall is the time since the Unix epoch. A replay starts at midnight.
 	Wall time.Duration
-	// Zone is what to add to Wall to get local time.
+	// Zone is what to add to Wall to get local time, in nanoseconds.
 	Zone time.Duration
 	// Total is the card's memory.
 	Total uint64

@@ -4,13 +4,12 @@ package sdk
 
 import (
 	"embed"
-	"io/fs"
+
+	"github.com/gpupolicy/gpupolicy/internal/sdksource"
 )
 
 //go:embed *.go internal policytest c rust/Cargo.toml rust/src
 var sources embed.FS
 
-// Sources is the source of the Go SDK, with the Rust one under rust/ and the C
-// one under c/. It is for tools that hand an SDK to a new project, as
-// "gpupolicy new" does; a policy has no use for it.
-func Sources() fs.FS { return sources }
+// Only this folder can embed its files, and only "gpupolicy new" wants them.
+func init() { sdksource.Files = sources }

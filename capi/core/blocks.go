@@ -11,8 +11,8 @@ import (
 	"unsafe"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
-	"github.com/gpupolicy/gpupolicy/internal/wire"
+	"github.com/gpupolicy/gpupolicy/internal/host"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 )
 
 // borrow views C's text without copying it. The engine keeps its own copy of each name.
@@ -57,9 +57,6 @@ func coreAlloc(r *C.core_request, ptr *C.uint64_t, message **C.char) C.int {
 		return status(err, message)
 	}
 	asked := request(r)
-	if max(len(asked.Client), len(asked.Tag)) > wire.MaxNameBytes {
-		return status(settings.BadInput(fmt.Errorf("a client or tag has at most %d bytes", wire.MaxNameBytes)), message)
-	}
 	block, err := pool.Alloc(context.Background(), asked)
 	*ptr = C.uint64_t(block.Ptr)
 	return status(err, message)
@@ -70,7 +67,7 @@ func coreAllocAt(r *C.core_request, ptr C.uint64_t, message **C.char) C.int {
 	pool, err := openPool()
 	if err == nil {
 		_, err = pool.AllocAt(request(r), engine.Ptr(ptr))
-		err = settings.BadInput(err) // it maps nothing, so only the request can be at fault
+		err = invalid.Input(err) // it maps nothing, so only the request can be at fault
 	}
 	return status(err, message)
 }
@@ -111,7 +108,7 @@ func coreAct(action C.core_action, device C.int, first, second C.uint64_t, messa
 	}
 	pool, err := openPool()
 	if err == nil {
-		err = actOnDevice(pool.Engine, action, int(device), first)
+		err = actOnDevice(pool, action, int(device), first)
 	}
 	return status(err, message)
 }
@@ -129,7 +126,7 @@ func actOnBlock(action C.core_action, device C.int, ptr C.uint64_t, on engine.St
 	return pool.RecordStream(block, on)
 }
 
-func actOnDevice(pool *engine.Engine, action C.core_action, device int, argument C.uint64_t) error {
+func actOnDevice(pool *host.Pool, action C.core_action, device int, argument C.uint64_t) error {
 	ctx := context.Background()
 	switch action {
 	case C.CORE_KEEP_STREAM:

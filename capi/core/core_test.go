@@ -16,7 +16,7 @@ func TestMemoryInfo(t *testing.T) {
 	}{
 		"no pool":            {engine.Stats{}, 50, 80},
 		"the cache is free":  {engine.Stats{Held: 20, Cached: 15, Live: 5}, 65, 80},
-		"a limit":            {engine.Stats{Limit: 24, Held: 20, Cached: 15, Live: 5, External: 2}, 17, 24},
+		"a limit":            {engine.Stats{Limit: 24, Held: 20, Cached: 15, Live: 5, Charged: 2}, 17, 24},
 		"a limit above all":  {engine.Stats{Limit: 100}, 50, 80},
 		"a ceiling":          {engine.Stats{Ceiling: 8, Held: 8, Cached: 6, Live: 2}, 6, 80},
 		"a limit below live": {engine.Stats{Limit: 4, Held: 10, Live: 10}, 0, 10},

@@ -47,8 +47,8 @@ func summarize(s engine.Stats) string {
 	if s.PeakHost > 0 {
 		line += ", peak on the host " + units.Size(s.PeakHost)
 	}
-	if s.External > 0 {
-		line += ", mapped by the program " + units.Size(s.External)
+	if s.Charged > 0 {
+		line += ", mapped by the program " + units.Size(s.Charged)
 	}
 	if s.Limit > 0 {
 		line += ", limit " + units.Size(s.Limit)

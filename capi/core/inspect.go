@@ -106,7 +106,7 @@ func coreHasPool(device C.int) C.int {
 //export coreOwns
 func coreOwns(address C.uint64_t) C.int {
 	pool := current.Load()
-	return truth(pool != nil && pool.Owns(engine.Ptr(address)))
+	return truth(pool != nil && pool.Owns(uint64(address)))
 }
 
 //export coreAdjustMemoryInfo
@@ -139,7 +139,7 @@ func limitBytes(limit engine.Limit, cardTotal uint64) uint64 {
 // card: the limit is the total, and the cache is free.
 func memoryInfo(stats engine.Stats, cardFree, cardTotal uint64) (free, total uint64) {
 	free, total = cardFree+stats.Cached, cardTotal
-	inUse := stats.Held - stats.Cached + stats.External
+	inUse := stats.Held - stats.Cached + stats.Charged
 	for _, most := range []uint64{stats.Limit, stats.Ceiling} {
 		if most > 0 {
 			free = min(free, most-min(most, inUse))
@@ -154,5 +154,5 @@ func memoryInfo(stats engine.Stats, cardFree, cardTotal uint64) (free, total uin
 	}
 	// With data on the host more is live than fits, and PyTorch asserts that
 	// what it has and what is free do not add up to more than the total.
-	return free, max(total, stats.Live+stats.External+free)
+	return free, max(total, stats.Live+stats.Charged+free)
 }

@@ -17,7 +17,7 @@ import (
 	"errors"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 )
 
 func main() {}
@@ -30,15 +30,14 @@ func status(err error, message **C.char) C.int {
 		return C.GPUPOLICY_OK
 	}
 	*message = C.CString(err.Error())
-	var onHost *engine.ResumeError
 	switch {
-	case errors.Is(err, engine.ErrOutOfMemory), errors.As(err, &onHost):
+	case errors.Is(err, engine.ErrOutOfMemory):
 		return C.GPUPOLICY_ERROR_OUT_OF_MEMORY
 	case errors.Is(err, engine.ErrUnknownBlock):
 		return C.GPUPOLICY_ERROR_UNKNOWN_BLOCK
 	case errors.Is(err, errConflict):
 		return C.GPUPOLICY_ERROR_CONFLICT
-	case errors.Is(err, settings.ErrBadInput), errors.Is(err, engine.ErrNotPinned), errors.Is(err, engine.ErrNotEvictable):
+	case errors.Is(err, invalid.Err):
 		return C.GPUPOLICY_ERROR_INVALID
 	}
 	return C.GPUPOLICY_ERROR_FAILED

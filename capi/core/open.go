@@ -20,6 +20,7 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/internal/host"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/settings"
 )
 
@@ -199,7 +200,7 @@ func coreOpen(options *C.gpupolicy_options, message **C.char) C.int {
 	}
 	args, err := readOptions(options)
 	if err != nil {
-		return status(settings.BadInput(err), message)
+		return status(invalid.Input(err), message)
 	}
 	return status(open(&args), message)
 }
@@ -208,7 +209,7 @@ func coreOpen(options *C.gpupolicy_options, message **C.char) C.int {
 func coreSwap(policy *C.gpupolicy_options, message **C.char) C.int {
 	args, err := readOptions(policy)
 	if err != nil {
-		return status(settings.BadInput(err), message)
+		return status(invalid.Input(err), message)
 	}
 	pool, err := openPool()
 	if err == nil {
@@ -224,7 +225,7 @@ func coreSetLimit(device C.int, text *C.char, message **C.char) C.int {
 	if text != nil {
 		var err error
 		if limit, err = settings.ParseLimit(C.GoString(text)); err != nil {
-			return status(settings.BadInput(err), message)
+			return status(invalid.Input(err), message)
 		}
 	}
 	pool, err := openPool()

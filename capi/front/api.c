@@ -22,6 +22,11 @@ static gpupolicy_status fail_null(const char *name) { return fail(GPUPOLICY_ERRO
 
 static size_t size_of(const void *sized) { return *(const size_t *)sized; }
 
+/* The checks below take a struct's sizeof as the least that a caller may give. */
+_Static_assert(sizeof(gpupolicy_options) == 64 && sizeof(gpupolicy_request) == 56 && sizeof(gpupolicy_block) == 296 &&
+                   sizeof(gpupolicy_totals) == 80,
+               "a struct has grown: go on serving the programs that were built with these sizes");
+
 static gpupolicy_status check_size(const void *sized, size_t known, const char *name) {
   if (!sized) return fail_null(name);
   /* No struct here will ever fill a page, so a larger size was never set. */
@@ -220,7 +225,7 @@ gpupolicy_status gpupolicy_find(int device, const void *address, gpupolicy_block
   return GPUPOLICY_OK;
 }
 
-gpupolicy_status gpupolicy_list(int device, gpupolicy_block *blocks, size_t capacity, size_t *count) {
+gpupolicy_status gpupolicy_list_blocks(int device, gpupolicy_block *blocks, size_t capacity, size_t *count) {
   const core_table *core;
   if (!count) return fail_null("count");
   *count = 0;
@@ -246,7 +251,7 @@ gpupolicy_status gpupolicy_get_totals(int device, gpupolicy_totals *totals) {
 
 gpupolicy_status gpupolicy_reset_peaks(int device) { return act(CORE_RESET_PEAKS, device, 0, 0); }
 
-gpupolicy_status gpupolicy_stats(const char **json) {
+gpupolicy_status gpupolicy_stats_json(const char **json) {
   const core_table *core;
   char *text = NULL;
   if (!json) return fail_null("json");

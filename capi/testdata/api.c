@@ -76,11 +76,11 @@ CASE(structs_may_grow) {
     uint64_t later;
   } blocks[3] = {{{.struct_size = sizeof *blocks}, 9}, {.later = 9}, {.later = 9}};
   size_t count;
-  OK(gpupolicy_list(0, NULL, 0, &count));
+  OK(gpupolicy_list_blocks(0, NULL, 0, &count));
   CHECK(count == 2);
-  OK(gpupolicy_list(0, &blocks->known, 1, &count));
+  OK(gpupolicy_list_blocks(0, &blocks->known, 1, &count));
   CHECK(count == 2 && blocks[0].later == 0 && blocks[1].later == 9);
-  OK(gpupolicy_list(GPUPOLICY_ALL_DEVICES, &blocks->known, 3, &count));
+  OK(gpupolicy_list_blocks(GPUPOLICY_ALL_DEVICES, &blocks->known, 3, &count));
   CHECK(blocks[0].known.size + blocks[1].known.size == 1212 && blocks[0].known.ptr < blocks[1].known.ptr);
   CHECK(blocks[2].later == 9);
 }
@@ -95,7 +95,7 @@ CASE(bad_requests) {
   FAILS(gpupolicy_alloc(REQUEST(.size = 1), NULL), INVALID, "NULL");
   FAILS(gpupolicy_alloc(REQUEST(.size = 1, .flags = 2), &ptr), INVALID, "flag");
   FAILS(gpupolicy_alloc(REQUEST(.size = 1, .tag = name), &ptr), INVALID, "128");
-  FAILS(gpupolicy_alloc(REQUEST(.size = 1, .device = -1), &ptr), FAILED, "-1");
+  FAILS(gpupolicy_alloc(REQUEST(.size = 1, .device = -1), &ptr), INVALID, "-1");
   FAILS(gpupolicy_alloc(REQUEST(.size = 1, .device = 5), &ptr), FAILED, "5");
   FAILS(gpupolicy_alloc(REQUEST(.size = SIZE_MAX), &ptr), OUT_OF_MEMORY, "cannot allocate");
   FAILS(gpupolicy_set_limit(0, "90"), INVALID, "90%");
@@ -268,7 +268,7 @@ static void *churn(void *number) {
 
 CASE(threads_race_to_be_first) {
   pthread_t threads[8];
-  FAILS(gpupolicy_stats(NULL), INVALID, "json is NULL");
+  FAILS(gpupolicy_stats_json(NULL), INVALID, "json is NULL");
   for (uintptr_t i = 0; i < 8; i++) OK(pthread_create(&threads[i], NULL, churn, (void *)i));
   for (int i = 0; i < 8; i++) OK(pthread_join(threads[i], NULL));
   CHECK(strcmp(gpupolicy_error(), "json is NULL") == 0);

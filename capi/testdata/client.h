@@ -69,7 +69,7 @@ static inline gpupolicy_totals totals(int device) {
 
 static inline bool stats_have(const char *text) {
   const char *json;
-  OK(gpupolicy_stats(&json));
+  OK(gpupolicy_stats_json(&json));
   return strstr(json, text);
 }
 

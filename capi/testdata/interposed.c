@@ -227,7 +227,7 @@ CASE(mapped_memory_counts_until_it_is_gone) {
   OK(cuMemFree_v2(ptr));
   CHECK(create(&handle, 3 * MiB) == CUDA_ERROR_INVALID_VALUE && room() == LIMIT);
   OK(create(&handle, 128 * MiB));
-  CHECK(fakecuda_get("device_bytes", 0) <= LIMIT && stats_have("\"external_bytes\":134217728"));
+  CHECK(fakecuda_get("device_bytes", 0) <= LIMIT && stats_have("\"charged_bytes\":134217728"));
 
   OK(cuMemAddressReserve(&range, 256 * MiB, 0, 0, 0));
   OK(cuMemMap(range, 128 * MiB, 0, handle, 0));
@@ -251,7 +251,7 @@ CASE(the_cache_gives_way_on_a_full_card) {
   fakecuda_set("outside", fakecuda_get("memory", 0) - 96 * MiB);
   OK(create(&handle, 64 * MiB));
   CHECK(totals(0).held == 0);
-  CHECK(create(&handle, 64 * MiB) == CUDA_ERROR_OUT_OF_MEMORY && stats_have("\"external_bytes\":67108864"));
+  CHECK(create(&handle, 64 * MiB) == CUDA_ERROR_OUT_OF_MEMORY && stats_have("\"charged_bytes\":67108864"));
 }
 
 CASE(the_cache_gives_way_during_a_capture) {

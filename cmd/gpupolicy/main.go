@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 )
 
 // The exit codes other than 0.
@@ -78,7 +78,7 @@ func main() {
 		return
 	}
 	exit := &exitError{code: exitFailed, cause: err}
-	if errors.Is(err, settings.ErrBadInput) {
+	if errors.Is(err, invalid.Err) {
 		exit.code = exitBadInput
 	}
 	if !started {

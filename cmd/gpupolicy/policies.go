@@ -38,7 +38,7 @@ func newPoliciesCommand() *cobra.Command {
 			return err
 		}
 		if *asJSON {
-			return printJSON(cmd, shipped)
+			return printJSON(cmd, map[string]any{"policies": shipped})
 		}
 		out := cmd.OutOrStdout()
 		for _, policy := range shipped {

@@ -64,7 +64,7 @@ type psMachine struct {
 }
 
 type psCard struct {
-	Index *int   `json:"index"` // as nvidia-smi counts; null when NVML does not tell of the card
+	Index *int   `json:"nvml_index"` // as nvidia-smi counts; null when NVML does not tell of the card
 	Name  string `json:"name"`
 	UUID  string `json:"uuid"`
 	Total uint64 `json:"total_bytes"`

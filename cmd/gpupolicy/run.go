@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpupolicy/gpupolicy/internal/host"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/launch"
 	"github.com/gpupolicy/gpupolicy/internal/settings"
 )
@@ -72,7 +73,7 @@ func checkedPlan(args settings.Arguments) (*launch.Plan, error) {
 	if err == nil {
 		err = blameEnvironment(plan.Settings, host.Check(plan.Settings))
 	}
-	if errors.Is(err, settings.ErrBadInput) {
+	if errors.Is(err, invalid.Err) {
 		return nil, badInput(err)
 	}
 	return plan, err

@@ -97,8 +97,8 @@ func (t *statusText) memory(d control.Device) {
 	t.row("live", units.Size(d.Live), "peak "+units.Size(d.PeakLive))
 	t.row("held", units.Size(d.Held), fmt.Sprintf("peak %s, cached %s", units.Size(d.PeakHeld), units.Size(d.Cached)))
 	t.row("host", units.Size(d.Host), fmt.Sprintf("peak %s, evicted %s in all", units.Size(d.PeakHost), units.Size(d.Evicted)))
-	if d.External > 0 {
-		t.row("external", units.Size(d.External), "mapped by the program itself")
+	if d.Charged > 0 {
+		t.row("charged", units.Size(d.Charged), "mapped by the program itself")
 	}
 	t.row("limit", sizeOr(d.Limit, "none"), "the policy's ceiling: "+sizeOr(d.Ceiling, "none"))
 	t.row("allocations", fmt.Sprint(d.Allocations), fmt.Sprintf("frees %d, refused %d, page moves %d", d.Frees, d.Refusals, d.PageMoves))

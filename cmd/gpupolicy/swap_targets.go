@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpupolicy/gpupolicy/internal/control"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 )
 
@@ -113,7 +113,7 @@ func failuresOf(outcomes []control.Outcome) error {
 
 // blameInput gives exit code 2 to an error that a library marked as the user's to fix.
 func blameInput(err error) error {
-	if errors.Is(err, settings.ErrBadInput) {
+	if errors.Is(err, invalid.Err) {
 		return badInput(err)
 	}
 	return err

@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/gpupolicy/gpupolicy/internal/control"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 	"github.com/gpupolicy/gpupolicy/internal/wasmtest"
 	"github.com/gpupolicy/gpupolicy/policies"
@@ -202,7 +202,7 @@ func TestBadOrdersLeaveTheOldPolicy(t *testing.T) {
 	// The job checks for itself too, and reads no file of its own for a client.
 	file, _ := o.moduleFile("lazyinit")
 	for _, module := range [][]byte{nil, []byte("not a module")} {
-		if _, err := j.endpoint().Swap(t.Context(), file, module, nil); !errors.Is(err, settings.ErrBadInput) {
+		if _, err := j.endpoint().Swap(t.Context(), file, module, nil); !errors.Is(err, invalid.Err) {
 			t.Errorf("module %q: %v", module, err)
 		}
 	}

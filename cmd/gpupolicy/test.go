@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/replay"
 	"github.com/gpupolicy/gpupolicy/internal/report"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
 	"github.com/gpupolicy/gpupolicy/internal/trace"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 )
@@ -79,7 +79,7 @@ func (c *testCommand) run(args []string) error {
 	var bad []error
 	for _, path := range paths {
 		outcome, err := c.runOne(path)
-		if errors.Is(err, settings.ErrBadInput) && (len(bad) == 0 || bad[len(bad)-1].Error() != err.Error()) {
+		if errors.Is(err, invalid.Err) && (len(bad) == 0 || bad[len(bad)-1].Error() != err.Error()) {
 			bad = append(bad, err)
 		}
 		if err != nil {
@@ -109,11 +109,11 @@ func (c *testCommand) runOne(path string) (testOutcome, error) {
 	outcome := testOutcome{Path: path}
 	t, err := trace.Open(path, trace.Options{})
 	if err != nil {
-		return outcome, settings.BadInput(err)
+		return outcome, invalid.Input(err)
 	}
 	defer t.Close()
 	if t.Format != trace.Scenario {
-		return outcome, settings.BadInput(fmt.Errorf("%s: this %s has no expectations to check: use gpupolicy replay", path, t.Format))
+		return outcome, invalid.Errorf("%s: this %s has no expectations to check: use gpupolicy replay", path, t.Format)
 	}
 	warn(c.cmd, t.Warnings...)
 	result, err := c.library.Test(c.cmd.Context(), t, trace.Choice{Name: *c.policy, Settings: c.set})

@@ -77,7 +77,7 @@ func (d *Driver) countSince(start time.Time) { d.spent.Add(int64(time.Since(star
 // markNoMemory gives the driver's refusal the name that the engine knows.
 func markNoMemory(err error) error {
 	if errors.Is(err, cudriver.ErrOutOfMemory) {
-		return fmt.Errorf("%w: %w", engine.ErrNoMemory, err)
+		return fmt.Errorf("%w: %w", engine.ErrDriverFull, err)
 	}
 	return err
 }

@@ -63,7 +63,7 @@ func TestOpenSaysWhatIsMissing(t *testing.T) {
 		"no card":           {func(f *fakecuda.Fake) { f.Set("devices", 0) }, 0, cuda.ErrNoDevice, "NO_DEVICE"},
 		"too few cards":     {func(f *fakecuda.Fake) { f.Set("devices", 2) }, 2, cuda.ErrNoDevice, "device 2, and the driver sees 2"},
 		"no virtual memory": {func(f *fakecuda.Fake) { f.Set("no_vmm", 1) }, 0, cuda.ErrNoVirtualMemory, "Fake GPU 0"},
-		"a full card":       {func(f *fakecuda.Fake) { f.Set("context", units.TiB) }, 0, engine.ErrNoMemory, "creating a context"},
+		"a full card":       {func(f *fakecuda.Fake) { f.Set("context", units.TiB) }, 0, engine.ErrDriverFull, "creating a context"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			fake := fakecuda.Use(t)
@@ -121,7 +121,7 @@ func TestTheDriverIsNeverAskedForMoreHostMemoryThanIsLeft(t *testing.T) {
 	total, _, err := dev.HostMemory()
 	must(t, err)
 	before := fake.Calls("cuMemCreate")
-	if _, err = dev.CreatePage(total&^(pageSize-1), engine.OnHost); !errors.Is(err, engine.ErrNoMemory) || fake.Calls("cuMemCreate") != before {
+	if _, err = dev.CreatePage(total&^(pageSize-1), engine.OnHost); !errors.Is(err, engine.ErrDriverFull) || fake.Calls("cuMemCreate") != before {
 		t.Errorf("a page of all the host's memory gave %v", err)
 	}
 }

@@ -62,7 +62,7 @@ func (d *device) createHostPage(size uint64) (page uint64, err error) {
 	}
 	if size > h.available() {
 		return 0, fmt.Errorf("%w: of the %s of host memory that the process may use, %s is left for a page of %s",
-			engine.ErrNoMemory, units.Size(h.reading.Total), units.Size(h.available()), units.Size(size))
+			engine.ErrDriverFull, units.Size(h.reading.Total), units.Size(h.available()), units.Size(size))
 	}
 	if h.nodes == nil {
 		h.nodes, h.pages = hostmem.Nodes(d.card.HostNode), map[uint64]uint64{}

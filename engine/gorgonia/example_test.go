@@ -66,7 +66,7 @@ func Example() {
 
 	pool, err := gpupolicy.Open(gpupolicy.Options{Policy: "lazyinit"})
 	check(err)
-	allocator := gorgonia.New(pool.Engine, device)
+	allocator := gorgonia.New(pool, device)
 
 	count := int64(1 << 20)
 	values, err := allocator.Alloc(ctx, 4*count, stream)

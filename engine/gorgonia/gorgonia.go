@@ -18,13 +18,20 @@ const client = "gorgonia"
 // An Allocator takes the place of cu.MemAlloc and cu.MemFree on one device. It is
 // safe from any goroutine, and needs no current context.
 type Allocator struct {
-	engine *engine.Engine
+	pool   Pool
 	device int
 }
 
-// New returns an Allocator over an engine, such as a gpupolicy.Pool's Engine.
-func New(e *engine.Engine, device cu.Device) *Allocator {
-	return &Allocator{engine: e, device: int(device)}
+// A Pool is a *gpupolicy.Pool or an *engine.Engine.
+type Pool interface {
+	Alloc(context.Context, engine.Request) (engine.Block, error)
+	Free(engine.Block, engine.Stream) error
+	RecordStream(engine.Block, engine.Stream) error
+}
+
+// New returns an Allocator for one device of a pool.
+func New(pool Pool, device cu.Device) *Allocator {
+	return &Allocator{pool: pool, device: int(device)}
 }
 
 // Stream is the engine's name for a stream, for its calls that an Allocator lacks.
@@ -38,7 +45,7 @@ func (a *Allocator) Alloc(ctx context.Context, size int64, stream cu.Stream) (cu
 	if size < 0 {
 		return 0, fmt.Errorf("cannot allocate %d bytes", size)
 	}
-	block, err := a.engine.Alloc(ctx, engine.Request{Size: uint64(size), Device: a.device, Stream: Stream(stream), Client: client})
+	block, err := a.pool.Alloc(ctx, engine.Request{Size: uint64(size), Device: a.device, Stream: Stream(stream), Client: client})
 	return cu.DevicePtr(block.Ptr), err
 }
 
@@ -48,7 +55,7 @@ func (a *Allocator) Free(ptr cu.DevicePtr, stream cu.Stream) error {
 	if ptr == 0 {
 		return nil
 	}
-	return a.engine.Free(a.block(ptr), Stream(stream))
+	return a.pool.Free(a.block(ptr), Stream(stream))
 }
 
 // RecordStream says that another stream uses the memory too, so that its reuse
@@ -57,7 +64,7 @@ func (a *Allocator) RecordStream(ptr cu.DevicePtr, stream cu.Stream) error {
 	if ptr == 0 {
 		return nil
 	}
-	return a.engine.RecordStream(a.block(ptr), Stream(stream))
+	return a.pool.RecordStream(a.block(ptr), Stream(stream))
 }
 
 func (a *Allocator) block(ptr cu.DevicePtr) engine.Block {

@@ -1,29 +1,18 @@
-// Package sim is a simulated GPU for replays and tests: an engine.Driver with a
-// virtual clock, queued work, the driver's measured costs and injected faults.
-// It keeps books, not bytes, so a card of any size costs nothing.
-//
-// The engine sees a card as an engine.Device. The program or the test sees the
-// same card as a [GPU], where it queues work and reads what happened.
-//
-// The simulator is stricter than a real card, where a missing wait often goes
-// unnoticed. Work counts as running until the engine has seen it end, however
-// short it is, and whatever would then be unsafe is reported by [GPU.Err].
+// Package sim is a simulated machine, for testing a program that embeds the pool
+// where there is no GPU. It keeps books, not bytes, so a card of any size costs
+// nothing, and its pointers lead nowhere. It needs no cgo.
 package sim
 
 import (
-	"cmp"
-	"errors"
+	"context"
 	"fmt"
-	"sync"
+	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/units"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 )
 
-// ErrNoDevice is Open's answer to an ordinal that has no card.
-var ErrNoDevice = errors.New("no such simulated device")
-
-// A Card describes one simulated GPU.
+// A Card describes one simulated GPU. Memory is in bytes.
 type Card struct {
 	Name string
 	// Total is the card's memory. Zero means an H100's.
@@ -36,68 +25,46 @@ type Card struct {
 	NoHostPages bool
 }
 
-// H100 is the card on which the modelled costs were measured.
-func H100() Card {
-	return Card{
-		Name:       "Simulated H100 80GB",
-		Total:      85_017_493_504,
-		Context:    526 * units.MiB,
-		HostMemory: 256 * units.GiB,
-	}
-}
-
 // A Driver is a machine with simulated cards. It is safe from any goroutine.
-type Driver struct {
-	clock Clock
-	gpus  []*GPU
-
-	mu        sync.Mutex // guards addresses and the state of every GPU
-	addresses addressSpace
-}
+type Driver struct{ machine *simgpu.Driver }
 
 // New makes a machine with the given cards, or with one H100 if none is given.
 func New(cards ...Card) *Driver {
-	if len(cards) == 0 {
-		cards = []Card{H100()}
+	converted := make([]simgpu.Card, len(cards))
+	for i, card := range cards {
+		converted[i] = simgpu.Card(card)
 	}
-	d := &Driver{}
-	for ordinal, card := range cards {
-		card.Name = cmp.Or(card.Name, "Simulated GPU")
-		card.Total = cmp.Or(card.Total, H100().Total)
-		card.HostMemory = cmp.Or(card.HostMemory, H100().HostMemory)
-		d.gpus = append(d.gpus, newGPU(d, ordinal, card))
-	}
-	return d
+	return &Driver{simgpu.New(converted...)}
 }
 
-// Clock is the machine's virtual time. Give it to the engine too.
-func (d *Driver) Clock() *Clock { return &d.clock }
+// Open implements engine.Driver.
+func (d *Driver) Open(ordinal int) (engine.Device, error) { return d.machine.Open(ordinal) }
 
-// GPU returns a card's controls, or nil if there is no such card.
-func (d *Driver) GPU(ordinal int) *GPU {
-	if ordinal < 0 || ordinal >= len(d.gpus) {
-		return nil
+// SetOutside says how much of a card other processes hold from now on. It fails if the card cannot give that.
+func (d *Driver) SetOutside(ordinal int, bytes uint64) error {
+	gpu := d.machine.GPU(ordinal)
+	if gpu == nil {
+		return fmt.Errorf("%w: %d", simgpu.ErrNoDevice, ordinal)
 	}
-	return d.gpus[ordinal]
+	return gpu.SetOutside(bytes)
 }
 
-// Open creates the card's context, or joins it.
-func (d *Driver) Open(ordinal int) (engine.Device, error) {
-	g := d.GPU(ordinal)
-	if g == nil {
-		return nil, fmt.Errorf("%w: asked for device %d of %d", ErrNoDevice, ordinal, len(d.gpus))
-	}
-	dev := &device{GPU: g}
-	err := dev.call(Open, func() error {
-		if g.used.Opens == 0 && g.card.Context > g.free() {
-			return fmt.Errorf("creating a context of %s with %s free: %w",
-				units.Size(g.card.Context), units.Size(g.free()), engine.ErrNoMemory)
-		}
-		g.used.Opens++
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return dev, nil
+// Clock is the machine's virtual time. Give it to the pool too.
+func (d *Driver) Clock() *Clock { return &Clock{d.machine.Clock()} }
+
+// A Clock passes only by Advance, and by what the driver's calls are modelled to take.
+type Clock struct{ virtual *simgpu.Clock }
+
+// Advance lets time pass, and runs the timers that fall due, such as a policy's ticks.
+func (c *Clock) Advance(d time.Duration) { c.virtual.Advance(d) }
+
+// Now implements engine.Clock.
+func (c *Clock) Now() time.Time { return c.virtual.Now() }
+
+// AfterFunc implements engine.Clock.
+func (c *Clock) AfterFunc(d time.Duration, f func()) (stop func()) { return c.virtual.AfterFunc(d, f) }
+
+// Sleep implements engine.Clock.
+func (c *Clock) Sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) {
+	c.virtual.Sleep(ctx, d, wake)
 }

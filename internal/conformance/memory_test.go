@@ -73,7 +73,7 @@ func TestTooLargeAPageIsNoMemory(t *testing.T) {
 		host, _, err := r.dev.HostMemory()
 		must(r, err)
 		for where, total := range map[engine.Location]uint64{engine.OnDevice: r.dev.Info().Total, engine.OnHost: host} {
-			if _, err := r.dev.CreatePage(total/large*large+large, where); !errors.Is(err, engine.ErrNoMemory) {
+			if _, err := r.dev.CreatePage(total/large*large+large, where); !errors.Is(err, engine.ErrDriverFull) {
 				r.Errorf("a page larger than location %d: %v", where, err)
 			}
 		}

@@ -11,8 +11,8 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/engine/cuda"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
 	"github.com/gpupolicy/gpupolicy/hostabi"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 	"github.com/gpupolicy/gpupolicy/policies"
 )
@@ -30,7 +30,7 @@ var loadSpill = sync.OnceValues(func() (*hostabi.Policy, error) {
 type pool struct {
 	*engine.Engine
 	*cudaProgram
-	clock    *sim.Clock
+	clock    *simgpu.Clock
 	watcher  *watcher
 	saboteur *saboteur
 	blocks   []*block
@@ -49,7 +49,7 @@ func newPool(t testing.TB, limit uint64, exclusive bool) *pool {
 	t.Helper()
 	p := &pool{
 		cudaProgram: newCUDAProgram(t),
-		clock:       sim.New().Clock(),
+		clock:       simgpu.New().Clock(),
 		watcher:     &watcher{fixed: map[engine.Ptr]uint64{}},
 		saboteur:    &saboteur{Policy: get(loadSpill())(t)},
 	}
@@ -208,11 +208,11 @@ type saboteur struct {
 }
 
 type sabotaged struct {
-	engine.Instance
+	wire.Instance
 	by *saboteur
 }
 
-func (s *saboteur) Start() (engine.Instance, error) {
+func (s *saboteur) Start() (wire.Instance, error) {
 	instance, err := s.Policy.Start()
 	return sabotaged{instance, s}, err
 }

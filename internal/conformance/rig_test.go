@@ -8,9 +8,9 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/engine/cuda"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
 	"github.com/gpupolicy/gpupolicy/internal/cudriver"
 	"github.com/gpupolicy/gpupolicy/internal/fakecuda"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 	"github.com/gpupolicy/gpupolicy/internal/verify"
 )
@@ -49,8 +49,8 @@ type rig struct {
 func onEachDevice(t *testing.T, test func(*rig)) {
 	t.Helper()
 	t.Run("sim", func(t *testing.T) {
-		driver := sim.New()
-		t.Cleanup(func() { equal(t, "in use at the end", driver.GPU(0).InUse(), sim.InUse{}) })
+		driver := simgpu.New()
+		t.Cleanup(func() { equal(t, "in use at the end", driver.GPU(0).InUse(), simgpu.InUse{}) })
 		test(newRig(t, driver, &simProgram{t: t, gpu: driver.GPU(0)}))
 	})
 	name := "fake"
@@ -128,7 +128,7 @@ func (r *rig) done(event engine.Event) bool {
 
 type simProgram struct {
 	t    testing.TB
-	gpu  *sim.GPU
+	gpu  *simgpu.GPU
 	last engine.Stream
 }
 

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/settings"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 )
@@ -46,7 +47,7 @@ func List(folders []string) ([]Endpoint, error) {
 func Find(folders []string, pid int) ([]Endpoint, error) {
 	found, err := list(folders, func(e Endpoint) bool { return e.PID == pid })
 	if err == nil && len(found) == 0 {
-		err = settings.BadInput(whyNone(pid, os.Geteuid()))
+		err = invalid.Input(whyNone(pid, os.Geteuid()))
 	}
 	return found, err
 }
@@ -56,7 +57,7 @@ func list(folders []string, wanted func(Endpoint) bool) ([]Endpoint, error) {
 	for _, folder := range folders {
 		endpoints, err := scan(folder)
 		if err != nil {
-			return nil, settings.BadInput(err)
+			return nil, invalid.Input(err)
 		}
 		for _, e := range endpoints {
 			if wanted(e) && e.listening() {
@@ -125,7 +126,7 @@ func (e Endpoint) Status(ctx context.Context) (Status, error) {
 // Swap puts module in charge, or with none the process's own shipped policy of that name.
 func (e Endpoint) Swap(ctx context.Context, policy string, module []byte, set map[string]string) (Status, error) {
 	if err := checkModuleSize(int64(len(module))); err != nil {
-		return Status{}, settings.BadInput(err)
+		return Status{}, invalid.Input(err)
 	}
 	return e.call(ctx, request{Op: opSwap, Policy: policy, Set: set, ModuleBytes: int64(len(module)), module: module})
 }
@@ -187,7 +188,7 @@ func await(conn *net.UnixConn, in *bufio.Reader, patience time.Duration, hint st
 	case answer.Error != "":
 		err = errors.New(units.Plain(strings.ReplaceAll(answer.Error, "\n", " ")))
 		if answer.BadInput {
-			err = settings.BadInput(err)
+			err = invalid.Input(err)
 		}
 	}
 	return answer, err

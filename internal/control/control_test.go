@@ -20,7 +20,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 )
 
 // A ledger is a pool that only notes what it is told.
@@ -55,7 +55,7 @@ func (l *ledger) handlers() Handlers {
 		},
 		Swap: func(_ context.Context, policy string, module []byte, set map[string]string) error {
 			if policy == "bad" {
-				return settings.BadInput(errors.New("no\x1b[2J"))
+				return invalid.Input(errors.New("no\x1b[2J"))
 			}
 			if policy == "faulty" {
 				return &engine.PolicyError{Policy: policy, Hook: "reserve", Err: errors.New("trap")}
@@ -94,7 +94,7 @@ func bound(t *testing.T, pool *ledger, adjust func(*Server)) Endpoint {
 
 func wantBadInput(t *testing.T, err error, cause string) {
 	t.Helper()
-	if !errors.Is(err, settings.ErrBadInput) || !strings.Contains(err.Error(), cause) {
+	if !errors.Is(err, invalid.Err) || !strings.Contains(err.Error(), cause) {
 		t.Errorf("got %v, want bad input with %q", err, cause)
 	}
 }

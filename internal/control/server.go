@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/settings"
 )
 
@@ -152,7 +153,7 @@ func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 	if err != nil {
 		s.log.Debug("a control request failed", "error", err)
 		var fault *engine.PolicyError // of the module that a swap brought
-		answer.Error, answer.BadInput = err.Error(), errors.Is(err, settings.ErrBadInput) || errors.As(err, &fault)
+		answer.Error, answer.BadInput = err.Error(), errors.Is(err, invalid.Err) || errors.As(err, &fault)
 	}
 	if err := errors.Join(conn.SetDeadline(time.Now().Add(s.patience)), writeMessage(conn, answer)); err != nil {
 		s.log.Debug("a control client took no reply", "error", err)
@@ -165,7 +166,7 @@ func (s *Server) exchange(ctx context.Context, conn *net.UnixConn) (*Status, err
 		return nil, err
 	}
 	if !mayControl(int(peer.Uid), s.self.owner) {
-		return nil, settings.BadInput(fmt.Errorf("this pool belongs to user %d, and you are user %d", s.self.owner, peer.Uid))
+		return nil, invalid.Errorf("this pool belongs to user %d, and you are user %d", s.self.owner, peer.Uid)
 	}
 	if err := errors.Join(conn.SetDeadline(time.Now().Add(s.patience)), writeMessage(conn, reply{Version: version})); err != nil {
 		return nil, err
@@ -210,7 +211,7 @@ func (s *Server) badRequest(err error) error {
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		err = fmt.Errorf("no whole request came within %v", s.patience)
 	}
-	return settings.BadInput(err)
+	return invalid.Input(err)
 }
 
 func checkModuleSize(size int64) error {
@@ -231,9 +232,9 @@ func (s *Server) perform(ctx context.Context, req request) error {
 	case opLimit:
 		limit, err := settings.ParseLimit(req.Limit)
 		if err != nil {
-			return settings.BadInput(err)
+			return invalid.Input(err)
 		}
 		return s.handlers.SetLimit(limit)
 	}
-	return settings.BadInput(fmt.Errorf("unknown operation %.64q: this process may run an older gpupolicy", req.Op))
+	return invalid.Errorf("unknown operation %.64q: this process may run an older gpupolicy", req.Op)
 }

@@ -20,15 +20,15 @@ type Machine struct {
 	// Cards has CUDA's devices in their order, then those that only NVML sees.
 	Cards       []Card         `json:"cards"`
 	Host        hostmem.Memory `json:"host_memory"`
-	HostProblem string         `json:"host_memory_problem,omitempty"`
+	HostProblem string         `json:"host_memory_error,omitempty"`
 }
 
 // A Driver is what CUDA and NVML say of themselves. Either works without the other.
 type Driver struct {
 	CUDAVersion string `json:"cuda_version"`
-	CUDAProblem string `json:"cuda_problem,omitempty"`
+	CUDAProblem string `json:"cuda_error,omitempty"`
 	Version     string `json:"version"`
-	NVMLProblem string `json:"nvml_problem,omitempty"`
+	NVMLProblem string `json:"nvml_error,omitempty"`
 }
 
 // A Card is one GPU. What is not known of it is null.
@@ -45,7 +45,7 @@ type Card struct {
 	Processes []engine.Process `json:"processes"`
 	// Unlisted is memory in use that no listed process holds.
 	Unlisted uint64 `json:"unlisted_bytes"`
-	Problem  string `json:"problem,omitempty"`
+	Problem  string `json:"error,omitempty"`
 }
 
 // Support is what a card can do for a pool.

@@ -18,7 +18,7 @@ const fromPolicy = "the policy's default"
 type Setup struct {
 	Settings []settings.Entry `json:"settings"`
 	// Problem is why no pool would start. The settings are then those that could be read.
-	Problem string `json:"settings_problem,omitempty"`
+	Problem string `json:"settings_error,omitempty"`
 	Run     Run    `json:"run"`
 }
 

@@ -14,12 +14,11 @@ import (
 	"github.com/gpupolicy/gpupolicy/engine/cuda"
 	"github.com/gpupolicy/gpupolicy/hostabi"
 	"github.com/gpupolicy/gpupolicy/internal/control"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
 	"github.com/gpupolicy/gpupolicy/internal/record"
 	"github.com/gpupolicy/gpupolicy/internal/settings"
 )
-
-// ErrBadInput matches a bad policy, setting, limit or path. Nothing has changed.
-var ErrBadInput = settings.ErrBadInput
 
 // Options are what no environment variable can say.
 type Options struct {
@@ -32,6 +31,7 @@ type Options struct {
 // A Pool is an engine that knows its settings.
 type Pool struct {
 	*engine.Engine
+	plumbing.Controls
 	log        hclog.Logger
 	opened     settings.Settings
 	server     *control.Server // nil when off
@@ -62,7 +62,7 @@ func admit(s settings.Settings, log hclog.Logger) (*hostabi.Policy, error) {
 	}
 	if s.Record.Value != "" {
 		if err := record.Check(s.Record.Value); err != nil {
-			return nil, settings.BadInput(err)
+			return nil, invalid.Input(err)
 		}
 	}
 	return load(s, log)
@@ -89,10 +89,12 @@ func Open(s settings.Settings, options Options) (*Pool, error) {
 		p.recordings = record.New(record.Options{
 			Path: s.Record.Value, Exclusive: s.Exclusive.Value, Policy: recorded(s), Clock: options.Clock, Logger: p.log,
 		})
-		wiring.Record = p.recordings.Start
 	}
 	if p.Engine, err = engine.New(wiring); err != nil {
 		return nil, errors.Join(err, p.policy.Close())
+	}
+	if p.Controls = plumbing.Of(p.Engine); p.recordings != nil {
+		p.RecordWith(p.recordings.Start)
 	}
 	if s.Control.Value {
 		if p.server, err = control.Listen(control.Folder(), p.handlers(), p.log); err != nil {

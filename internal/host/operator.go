@@ -2,12 +2,12 @@ package host
 
 import (
 	"context"
-	"fmt"
 	"maps"
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/hostabi"
 	"github.com/gpupolicy/gpupolicy/internal/control"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/settings"
 )
 
@@ -22,7 +22,7 @@ func (p *Pool) handlers() control.Handlers {
 		Status: p.status,
 		Swap: func(ctx context.Context, policy string, module []byte, set map[string]string) error {
 			if module == nil && !shipped(policy) { // a path would mean another file here than to the operator
-				return settings.BadInput(fmt.Errorf("this process has no shipped policy %.64q: send a .wasm file", policy))
+				return invalid.Errorf("this process has no shipped policy %.64q: send a .wasm file", policy)
 			}
 			return p.Swap(ctx, Change{Policy: policy, Module: module, Set: set, From: fromSwap})
 		},

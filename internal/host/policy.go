@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/hostabi"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/record"
 	"github.com/gpupolicy/gpupolicy/internal/settings"
 	"github.com/gpupolicy/gpupolicy/internal/units"
@@ -39,7 +40,7 @@ func Prepare(change Change, log hclog.Logger) (Change, error) {
 	if change.Module == nil && change.Policy != "" && !shipped(change.Policy) {
 		var err error
 		if change.Module, err = policies.Read(change.Policy); err != nil {
-			return change, settings.BadInput(err)
+			return change, invalid.Input(err)
 		}
 	}
 	change.From = settings.FromArgument
@@ -54,13 +55,13 @@ func shipped(name string) bool { return slices.Contains(policies.Names(), name) 
 
 func load(s settings.Settings, log hclog.Logger) (*hostabi.Policy, error) {
 	if s.Policy.Value == "" {
-		return nil, settings.BadInput(fmt.Errorf("no policy is named: give one of %s, or a .wasm file", strings.Join(policies.Names(), ", ")))
+		return nil, invalid.Errorf("no policy is named: give one of %s, or a .wasm file", strings.Join(policies.Names(), ", "))
 	}
 	module := s.Module
 	if module == nil {
 		var err error
 		if module, err = policies.Read(s.Policy.Value); err != nil {
-			return nil, settings.BadInput(blameEnvironment(err, s))
+			return nil, invalid.Input(blameEnvironment(err, s))
 		}
 	}
 	policy, err := hostabi.Load(module, hostabi.Options{Settings: s.PolicySettings(), Logger: log})
@@ -68,7 +69,7 @@ func load(s settings.Settings, log hclog.Logger) (*hostabi.Policy, error) {
 		err = fmt.Errorf("policy %s: %w", units.Plain(s.Policy.Value), err)
 	}
 	if errors.Is(err, hostabi.ErrInvalid) {
-		err = settings.BadInput(blameEnvironment(err, s))
+		err = invalid.Input(blameEnvironment(err, s))
 	}
 	return policy, err
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/settings"
 )
 
@@ -40,7 +41,7 @@ func Prepare(args settings.Arguments, environ []string) (*Plan, error) {
 		return nil, err
 	}
 	if err := errors.Join(p.translateXLA(), p.translateCuPy()); err != nil {
-		return nil, settings.BadInput(err)
+		return nil, invalid.Input(err)
 	}
 	// The command may change its folder before it first allocates.
 	if policy := &p.Settings.Policy.Value; !isShipped(*policy) && exists(*policy) {
@@ -50,7 +51,7 @@ func Prepare(args settings.Arguments, environ []string) (*Plan, error) {
 	}
 	variables, err := p.Settings.Variables()
 	if err != nil {
-		return nil, settings.BadInput(err)
+		return nil, invalid.Input(err)
 	}
 	for name, value := range variables {
 		p.env.set(name, value)

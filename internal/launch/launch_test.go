@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/settings"
 )
 
@@ -109,7 +110,7 @@ func TestErrorsNameEveryVariable(t *testing.T) {
 	} {
 		_, err := Prepare(settings.Arguments{}, strings.Fields(environ))
 		for _, entry := range strings.Fields(environ) {
-			if name, _, _ := strings.Cut(entry, "="); !errors.Is(err, settings.ErrBadInput) || !strings.Contains(err.Error(), name) {
+			if name, _, _ := strings.Cut(entry, "="); !errors.Is(err, invalid.Err) || !strings.Contains(err.Error(), name) {
 				t.Errorf("%s: got %v, want bad input that names %s", environ, err, name)
 			}
 		}

@@ -78,7 +78,7 @@ var figures = []figure{
 	gauge("cached_bytes", "Held memory on pages with no live block.", func(s *engine.Stats) uint64 { return s.Cached }),
 	gauge("host_bytes", "Live memory on host pages.", func(s *engine.Stats) uint64 { return s.Host }),
 	gauge("host_held_bytes", "Pinned host memory that the pool has.", func(s *engine.Stats) uint64 { return s.HostHeld }),
-	gauge("external_bytes", "Device memory that the program mapped itself.", func(s *engine.Stats) uint64 { return s.External }),
+	gauge("charged_bytes", "Device memory that the program mapped itself.", func(s *engine.Stats) uint64 { return s.Charged }),
 	gauge("peak_live_bytes", "The most that has been live.", func(s *engine.Stats) uint64 { return s.PeakLive }),
 	gauge("peak_held_bytes", "The most that has been held.", func(s *engine.Stats) uint64 { return s.PeakHeld }),
 	gauge("peak_host_bytes", "The most that has been live on host pages.", func(s *engine.Stats) uint64 { return s.PeakHost }),

@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
 )
 
 // Options describe one process's recordings.
@@ -77,17 +78,17 @@ func New(options Options) *Session {
 	return s
 }
 
-// Start is for engine.Options.Record. If the file cannot be made, it says so and returns nil.
-func (s *Session) Start(device int, info engine.DeviceInfo) engine.Recorder {
+// Start is for plumbing.Controls.RecordWith. If the file cannot be made, it says so and returns nil.
+func (s *Session) Start(card plumbing.Card) plumbing.Recorder {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return nil
 	}
-	path, file, err := s.open(device)
-	r := newRecording(path, s.options.Clock, s.patience, s.options.Logger.With("device", device))
+	path, file, err := s.open(card.Device)
+	r := newRecording(path, s.options.Clock, s.patience, s.options.Logger.With("device", card.Device))
 	r.policies, r.policy = &s.policies, s.policies.current.Load()
-	s.recordings[device] = r
+	s.recordings[card.Device] = r
 	if err != nil {
 		r.fail(err)
 		close(r.done)
@@ -99,7 +100,7 @@ func (s *Session) Start(device int, info engine.DeviceInfo) engine.Recorder {
 		r.log.Warn("recording to another file, since the one named has a recording already", "file", path)
 	}
 	w := newWriter(r, file)
-	w.header(device, info, s.options.Exclusive, *r.policy)
+	w.header(card, s.options.Exclusive, *r.policy)
 	go w.run(s.flushes())
 	return r
 }

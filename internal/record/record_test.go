@@ -16,10 +16,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 )
 
-var card = engine.DeviceInfo{Name: "Test card", Total: 8 << 30}
+var card = plumbing.Card{Name: "Test card", Total: 8 << 30}
 
 const base = 0x7f00_0000_0000
 
@@ -44,34 +45,34 @@ func closeSession(t *testing.T, s *Session) {
 }
 
 func TestEveryStepHasItsLine(t *testing.T) {
-	path, clock := filepath.Join(t.TempDir(), "job.scenario"), sim.New().Clock()
+	path, clock := filepath.Join(t.TempDir(), "job.scenario"), simgpu.New().Clock()
 	s := newSession(path, clock)
 	s.options.Exclusive = true
-	r := s.Start(0, card)
-	record := func(steps ...engine.Step) {
+	r := s.Start(card)
+	record := func(steps ...plumbing.Step) {
 		for _, step := range steps {
 			r.Record(&step)
 		}
 	}
 	record(
-		engine.Step{Kind: engine.StepLimit, Size: 1 << 30},
-		engine.Step{Kind: engine.StepOutside, Size: 500},
-		engine.Step{Kind: engine.StepAlloc, Ptr: base, Size: 100},
-		engine.Step{Kind: engine.StepFree, Ptr: base},
+		plumbing.Step{Kind: plumbing.StepLimit, Size: 1 << 30},
+		plumbing.Step{Kind: plumbing.StepOutside, Size: 500},
+		plumbing.Step{Kind: plumbing.StepAlloc, Ptr: base, Size: 100},
+		plumbing.Step{Kind: plumbing.StepFree, Ptr: base},
 	)
 	clock.Advance(3 * time.Second)
 	record(
-		engine.Step{Kind: engine.StepAlloc, Ptr: base + 0x2000, Size: 7, Stream: 2, Client: "torch", Tag: "a b#\n\x1b\xff", Evictable: true},
-		engine.Step{Kind: engine.StepPin, Ptr: base + 0x2000},
-		engine.Step{Kind: engine.StepUnpin, Ptr: base + 0x2000, Stream: 2},
-		engine.Step{Kind: engine.StepUse, Ptr: base + 0x2000},
-		engine.Step{Kind: engine.StepFree, Ptr: base + 0x2000},
-		engine.Step{Kind: engine.StepRefused, Size: 1 << 63, Client: "torch"},
+		plumbing.Step{Kind: plumbing.StepAlloc, Ptr: base + 0x2000, Size: 7, Stream: 2, Client: "torch", Tag: "a b#\n\x1b\xff", Evictable: true},
+		plumbing.Step{Kind: plumbing.StepPin, Ptr: base + 0x2000},
+		plumbing.Step{Kind: plumbing.StepUnpin, Ptr: base + 0x2000, Stream: 2},
+		plumbing.Step{Kind: plumbing.StepUse, Ptr: base + 0x2000},
+		plumbing.Step{Kind: plumbing.StepFree, Ptr: base + 0x2000},
+		plumbing.Step{Kind: plumbing.StepRefused, Size: 1 << 63, Client: "torch"},
 	)
 	swap := func(policy Policy, outcome error) {
 		err := s.Swap(policy, func() error {
 			if outcome == nil {
-				record(engine.Step{Kind: engine.StepSwap})
+				record(plumbing.Step{Kind: plumbing.StepSwap})
 			}
 			return outcome
 		})
@@ -84,21 +85,21 @@ func TestEveryStepHasItsLine(t *testing.T) {
 	swap(Policy{Name: "fraction", Shipped: true}, errors.New("it does not start"))
 	clock.Advance(2 * time.Second)
 	record(
-		engine.Step{Kind: engine.StepBeginCapture},
-		engine.Step{Kind: engine.StepAlloc, Ptr: base, Size: 1, Graph: 9},
-		engine.Step{Kind: engine.StepEndCapture},
-		engine.Step{Kind: engine.StepReleaseGraph, Graph: 9},
-		engine.Step{Kind: engine.StepExternal, Size: 30},
-		engine.Step{Kind: engine.StepExternal, Size: 10},
-		engine.Step{Kind: engine.StepLimit},
-		engine.Step{Kind: engine.StepTrim},
-		engine.Step{Kind: engine.StepPause},
-		engine.Step{Kind: engine.StepResume},
+		plumbing.Step{Kind: plumbing.StepBeginCapture},
+		plumbing.Step{Kind: plumbing.StepAlloc, Ptr: base, Size: 1, Graph: 9},
+		plumbing.Step{Kind: plumbing.StepEndCapture},
+		plumbing.Step{Kind: plumbing.StepReleaseGraph, Graph: 9},
+		plumbing.Step{Kind: plumbing.StepCharged, Size: 30},
+		plumbing.Step{Kind: plumbing.StepCharged, Size: 10},
+		plumbing.Step{Kind: plumbing.StepLimit},
+		plumbing.Step{Kind: plumbing.StepTrim},
+		plumbing.Step{Kind: plumbing.StepPause},
+		plumbing.Step{Kind: plumbing.StepResume},
 	)
 	swap(Policy{Name: "my\npolicy.wasm"}, nil)
 	clock.Advance(time.Millisecond)
 	closeSession(t, s)
-	record(engine.Step{Kind: engine.StepTrim})
+	record(plumbing.Step{Kind: plumbing.StepTrim})
 
 	const want = `recording
 device 8589934592 name="Test card"
@@ -166,17 +167,17 @@ func (d *disk) unpack(t *testing.T) (string, error) {
 }
 
 func onDisk(path string, d *disk) *Session {
-	s := newSession(path, sim.New().Clock())
+	s := newSession(path, simgpu.New().Clock())
 	s.patience = time.Minute
 	s.open = func(int) (string, io.WriteCloser, error) { return path, d, nil }
 	return s
 }
 
 // overflow makes more steps than the ring holds, under changing names.
-func overflow(r engine.Recorder) (count int) {
+func overflow(r plumbing.Recorder) (count int) {
 	tags := []string{"", "odd", strings.Repeat("long", 32)}
 	for count = 0; count < ringWords/4; count++ {
-		r.Record(&engine.Step{Kind: engine.StepAlloc, Ptr: base, Size: uint64(count), Tag: tags[count%len(tags)]})
+		r.Record(&plumbing.Step{Kind: plumbing.StepAlloc, Ptr: base, Size: uint64(count), Tag: tags[count%len(tags)]})
 	}
 	return count
 }
@@ -184,7 +185,7 @@ func overflow(r engine.Recorder) (count int) {
 func TestFullRingLosesNothing(t *testing.T) {
 	d := &disk{}
 	s := onDisk("job.scenario", d)
-	count := overflow(s.Start(0, card))
+	count := overflow(s.Start(card))
 	closeSession(t, s)
 	next := 0
 	for line := range strings.Lines(d.String()) {
@@ -221,7 +222,7 @@ func TestBadDiskCutsTheRecordingLoudly(t *testing.T) {
 		if cause == "took nothing" {
 			s.patience = time.Millisecond
 		}
-		overflow(s.Start(0, card))
+		overflow(s.Start(card))
 		_, state := s.State(0)
 		if err := s.Close(); state == nil || !errors.Is(err, state) || !strings.Contains(err.Error(), cause) {
 			t.Errorf("state %v, at close %v, want %q", state, err, cause)
@@ -240,7 +241,7 @@ func TestFlushLeavesAReadableGzipStream(t *testing.T) {
 	d, flushes := &disk{}, make(chan time.Time)
 	s := onDisk("job.scenario.GZ", d)
 	s.flushes = func() <-chan time.Time { return flushes }
-	s.Start(0, card).Record(&engine.Step{Kind: engine.StepAlloc, Ptr: base, Size: 42})
+	s.Start(card).Record(&plumbing.Step{Kind: plumbing.StepAlloc, Ptr: base, Size: 42})
 	flushes <- time.Time{}
 	flushes <- time.Time{} // taken once the first is done, and writes nothing
 	if text, err := d.unpack(t); !strings.HasSuffix(text, "alloc b0 42\n") || !errors.Is(err, io.ErrUnexpectedEOF) {
@@ -257,9 +258,9 @@ func TestWriterThatIsBehindStopsCompressing(t *testing.T) {
 	filled := make(chan struct{})
 	d := &disk{before: func() error { <-filled; return nil }}
 	s := onDisk("job.scenario.gz", d)
-	r := s.Start(0, card)
+	r := s.Start(card)
 	for range steps {
-		r.Record(&engine.Step{Kind: engine.StepAlloc, Ptr: base, Size: 1})
+		r.Record(&plumbing.Step{Kind: plumbing.StepAlloc, Ptr: base, Size: 1})
 	}
 	close(filled)
 	closeSession(t, s)
@@ -285,7 +286,7 @@ func TestNoRecordingOverwritesAnother(t *testing.T) {
 	} {
 		s := newSession(path, nil)
 		for device, name := range names {
-			s.Start(device, card)
+			s.Start(plumbing.Card{Device: device, Name: card.Name, Total: card.Total})
 			if got, err := s.State(device); got != filepath.Join(folder, name) || err != nil {
 				t.Errorf("device %d: %s, %v; want %s", device, got, err, name)
 			}
@@ -301,7 +302,7 @@ func TestBadPath(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", path, err, cause)
 		}
 		s := newSession(path, nil)
-		if r := s.Start(0, card); r != nil || s.Close() == nil {
+		if r := s.Start(card); r != nil || s.Close() == nil {
 			t.Errorf("%s: a recording began", path)
 		}
 	}

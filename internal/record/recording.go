@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
 
@@ -16,9 +17,9 @@ import (
 // A step then has its Ptr, or else its one number. An allocation or a refusal has
 // Ptr, Size, and Graph if flagged. The kinds below are the recorder's own.
 const (
-	entryTime  engine.StepKind = 255 - iota // the time since the start
-	entryNames                              // the client and tag of later allocations
-	entryLine                               // a line of text
+	entryTime  plumbing.StepKind = 255 - iota // the time since the start
+	entryNames                                // the client and tag of later allocations
+	entryLine                                 // a line of text
 
 	flagEvictable = 1 << 8
 	flagGraph     = 1 << 9
@@ -86,14 +87,14 @@ func newRecording(path string, clock engine.Clock, patience time.Duration, log h
 	return r
 }
 
-// Record implements engine.Recorder.
-func (r *recording) Record(step *engine.Step) {
+// Record implements plumbing.Recorder.
+func (r *recording) Record(step *plumbing.Step) {
 	if (r.ring.next >= r.checkAt || r.attention.Load()) && !r.attend() {
 		return
 	}
 	head := uint64(step.Kind) | step.Stream<<streamShift
 	switch step.Kind {
-	case engine.StepAlloc, engine.StepRefused:
+	case plumbing.StepAlloc, plumbing.StepRefused:
 		if step.Client != r.client || step.Tag != r.tag {
 			r.putNames(step.Client, step.Tag)
 		}
@@ -104,18 +105,18 @@ func (r *recording) Record(step *engine.Step) {
 			head |= flagGraph
 		}
 		r.ring.put(head)
-		r.ring.put(uint64(step.Ptr))
+		r.ring.put(step.Ptr)
 		r.ring.put(step.Size)
 		if step.Graph != 0 {
-			r.ring.put(uint64(step.Graph))
+			r.ring.put(step.Graph)
 		}
-	case engine.StepFree, engine.StepUse, engine.StepPin, engine.StepUnpin:
+	case plumbing.StepFree, plumbing.StepUse, plumbing.StepPin, plumbing.StepUnpin:
 		r.ring.put(head)
-		r.ring.put(uint64(step.Ptr))
-	case engine.StepReleaseGraph:
+		r.ring.put(step.Ptr)
+	case plumbing.StepReleaseGraph:
 		r.ring.put(head)
-		r.ring.put(uint64(step.Graph))
-	case engine.StepSwap:
+		r.ring.put(step.Graph)
+	case plumbing.StepSwap:
 		r.policies.advance()
 		r.putPolicy()
 	default:

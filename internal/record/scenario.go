@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
 )
 
 const (
@@ -22,19 +22,19 @@ const (
 type scenario struct {
 	text []byte
 
-	now      time.Duration
-	names    []byte // the options that name the client and the tag
-	scratch  []byte
-	origin   uint64 // the first block's address, which keeps names short
-	streams  bool   // a block has been allocated on a stream other than the default
-	external uint64
+	now     time.Duration
+	names   []byte // the options that name the client and the tag
+	scratch []byte
+	origin  uint64 // the first block's address, which keeps names short
+	streams bool   // a block has been allocated on a stream other than the default
+	charged uint64
 }
 
-func (s *scenario) header(device int, info engine.DeviceInfo, exclusive bool, policyLine string) {
+func (s *scenario) header(card plumbing.Card, exclusive bool, policyLine string) {
 	s.line("scenario 1")
-	s.line(fmt.Sprintf("# process %d, gpu %d, from %s", os.Getpid(), device, time.Now().Format(time.RFC3339)))
+	s.line(fmt.Sprintf("# process %d, gpu %d, from %s", os.Getpid(), card.Device, time.Now().Format(time.RFC3339)))
 	s.line("recording")
-	s.line(fmt.Sprintf("device %d name=%s", info.Total, appendText(nil, []byte(info.Name))))
+	s.line(fmt.Sprintf("device %d name=%s", card.Total, appendText(nil, []byte(card.Name))))
 	s.line("context 0 # it counts as outside")
 	if exclusive {
 		s.line("exclusive")
@@ -58,19 +58,19 @@ func (p Policy) line() string {
 // entry writes the line, if any, of the entry at the cursor.
 func (s *scenario) entry(from *cursor) error {
 	head := from.get()
-	kind, stream := engine.StepKind(head), head>>streamShift
+	kind, stream := plumbing.StepKind(head), head>>streamShift
 	switch kind {
-	case engine.StepAlloc, engine.StepRefused:
+	case plumbing.StepAlloc, plumbing.StepRefused:
 		s.request(head, from)
-	case engine.StepFree:
+	case plumbing.StepFree:
 		s.onBlock("free", from.get(), stream)
-	case engine.StepUnpin:
+	case plumbing.StepUnpin:
 		s.onBlock("unpin", from.get(), stream)
-	case engine.StepUse:
+	case plumbing.StepUse:
 		s.block("use", from.get())
 		s.number(" stream=", stream)
 		s.line("")
-	case engine.StepPin:
+	case plumbing.StepPin:
 		s.block("pin", from.get())
 		s.line("")
 	case entryNames:
@@ -92,7 +92,7 @@ func (s *scenario) entry(from *cursor) error {
 }
 
 func (s *scenario) request(head uint64, from *cursor) {
-	if ptr := from.get(); engine.StepKind(head) == engine.StepAlloc {
+	if ptr := from.get(); plumbing.StepKind(head) == plumbing.StepAlloc {
 		s.block("alloc", ptr)
 		s.number(" ", from.get())
 	} else {
@@ -121,29 +121,29 @@ func (s *scenario) onBlock(verb string, ptr, stream uint64) {
 	s.line("")
 }
 
-var plainSteps = map[engine.StepKind]string{
-	engine.StepTrim: "trim", engine.StepPause: "pause", engine.StepResume: "resume",
-	engine.StepBeginCapture: "capture begin", engine.StepEndCapture: "capture end",
+var plainSteps = map[plumbing.StepKind]string{
+	plumbing.StepTrim: "trim", plumbing.StepPause: "pause", plumbing.StepResume: "resume",
+	plumbing.StepBeginCapture: "capture begin", plumbing.StepEndCapture: "capture end",
 }
 
-func (s *scenario) poolStep(kind engine.StepKind, value uint64) error {
+func (s *scenario) poolStep(kind plumbing.StepKind, value uint64) error {
 	switch {
-	case kind == engine.StepLimit && value == 0:
+	case kind == plumbing.StepLimit && value == 0:
 		s.text = append(s.text, "limit none"...)
-	case kind == engine.StepLimit:
+	case kind == plumbing.StepLimit:
 		s.number("limit ", value)
-	case kind == engine.StepOutside:
+	case kind == plumbing.StepOutside:
 		s.number("outside ", value)
-	case kind == engine.StepReleaseGraph:
+	case kind == plumbing.StepReleaseGraph:
 		s.number("release graph=", value)
-	case kind == engine.StepExternal && value == s.external:
+	case kind == plumbing.StepCharged && value == s.charged:
 		return nil
-	case kind == engine.StepExternal && value > s.external:
-		s.number("charge ", value-s.external)
-		s.external = value
-	case kind == engine.StepExternal:
-		s.number("discharge ", s.external-value)
-		s.external = value
+	case kind == plumbing.StepCharged && value > s.charged:
+		s.number("charge ", value-s.charged)
+		s.charged = value
+	case kind == plumbing.StepCharged:
+		s.number("discharge ", s.charged-value)
+		s.charged = value
 	case plainSteps[kind] != "":
 		s.text = append(s.text, plainSteps[kind]...)
 	default:

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/trace"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 )
@@ -18,7 +18,7 @@ type card interface {
 	driver() engine.Driver
 	ordinal() int
 	// clock is virtual on either kind: policies run on the trace's time.
-	clock() *sim.Clock
+	clock() *simgpu.Clock
 
 	newStream(number uint64) (engine.Stream, error)
 	follow(stream, earlier engine.Stream) error
@@ -45,18 +45,18 @@ type card interface {
 func openCard(t *trace.Trace, options Options, result *Result) (card, error) {
 	switch {
 	case options.CUDA == nil && options.Verify:
-		return nil, settings.BadInput(errors.New("--verify needs real memory to write to: add --device cuda (the simulator always checks waits and mappings)"))
+		return nil, invalid.Input(errors.New("--verify needs real memory to write to: add --device cuda (the simulator always checks waits and mappings)"))
 	case options.CUDA == nil:
 		return openSim(t, options, result)
 	case options.Capacity != 0:
-		return nil, settings.BadInput(errors.New("--capacity sizes the simulated card: on a real one, use --limit"))
+		return nil, invalid.Input(errors.New("--capacity sizes the simulated card: on a real one, use --limit"))
 	}
 	return openCUDA(t, options, result)
 }
 
 // SimulatedCard is the card that a trace names, or else an H100. A capacity other than zero replaces its memory.
-func SimulatedCard(t *trace.Trace, capacity uint64) sim.Card {
-	model := sim.H100()
+func SimulatedCard(t *trace.Trace, capacity uint64) simgpu.Card {
+	model := simgpu.H100()
 	if total := cmp.Or(capacity, t.Card.Total); total != 0 && total != model.Total {
 		model.Total, model.Name = total, "Simulated GPU"
 	}
@@ -73,9 +73,9 @@ func SimulatedCard(t *trace.Trace, capacity uint64) sim.Card {
 const largestCard = 2 * units.TiB
 
 type simCard struct {
-	machine *sim.Driver
-	gpu     *sim.GPU
-	model   sim.Card
+	machine *simgpu.Driver
+	gpu     *simgpu.GPU
+	model   simgpu.Card
 	// anyMoves is set when ordinary live blocks may move, so that work on them matters.
 	anyMoves bool
 }
@@ -83,20 +83,20 @@ type simCard struct {
 func openSim(t *trace.Trace, options Options, result *Result) (*simCard, error) {
 	model := SimulatedCard(t, options.Capacity)
 	if model.Total > largestCard {
-		return nil, settings.BadInput(fmt.Errorf("%s: a simulated card of %s passes the limit of %s", t.Name, units.Size(model.Total), units.Size(largestCard)))
+		return nil, invalid.Errorf("%s: a simulated card of %s passes the limit of %s", t.Name, units.Size(model.Total), units.Size(largestCard))
 	}
 	if model.Context >= model.Total {
-		return nil, settings.BadInput(fmt.Errorf("%s: a simulated card of %s has no room for a context of %s: give a larger card, or a context line in a scenario",
-			t.Name, units.Size(model.Total), units.Size(model.Context)))
+		return nil, invalid.Errorf("%s: a simulated card of %s has no room for a context of %s: give a larger card, or a context line in a scenario",
+			t.Name, units.Size(model.Total), units.Size(model.Context))
 	}
 	result.Device, result.Card, result.Total, result.Modelled = "sim", model.Name, model.Total, true
-	machine := sim.New(model)
+	machine := simgpu.New(model)
 	return &simCard{machine: machine, gpu: machine.GPU(0), model: model, anyMoves: options.Exclusive || t.Exclusive || t.Pauses}, nil
 }
 
 func (c *simCard) driver() engine.Driver     { return c.machine }
 func (c *simCard) ordinal() int              { return 0 }
-func (c *simCard) clock() *sim.Clock         { return c.machine.Clock() }
+func (c *simCard) clock() *simgpu.Clock      { return c.machine.Clock() }
 func (c *simCard) context() uint64           { return c.gpu.Context() }
 func (c *simCard) driverTime() time.Duration { return c.gpu.DriverTime() }
 func (c *simCard) noteHeld(uint64)           {}
@@ -144,7 +144,7 @@ func (c *simCard) afterStep() error {
 }
 
 func (c *simCard) close() error {
-	if left := c.gpu.InUse(); left != (sim.InUse{}) {
+	if left := c.gpu.InUse(); left != (simgpu.InUse{}) {
 		return fmt.Errorf("the engine leaked %+v, which is a bug in gpupolicy", left)
 	}
 	return c.afterStep()

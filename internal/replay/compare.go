@@ -10,8 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/gpupolicy/gpupolicy/engine/sim"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/trace"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 )
@@ -45,7 +45,7 @@ func (l *Library) Compare(ctx context.Context, t *trace.Trace, choices []trace.C
 	c := &Comparison{Trace: t, Survey: survey, Choices: choices, Results: make([]*Result, len(choices))}
 	// A snapshot names no card, and on a larger one every policy would get past the failure.
 	if r := survey.Refusal; r.CardWasFull() && r.Held+*r.Room > 0 && r.Held+*r.Room < largestCard/2 && options.Capacity == 0 && options.Limit == nil {
-		options.Capacity, c.CardFromRefusal = r.Held+*r.Room+sim.H100().Context, true
+		options.Capacity, c.CardFromRefusal = r.Held+*r.Room+simgpu.H100().Context, true
 	}
 	options.SkipProbes = true
 	c.Options = options
@@ -118,5 +118,5 @@ func (l *Library) Share(choices []trace.Choice, common map[string]string) ([]tra
 	if len(known) > 0 {
 		err = fmt.Errorf("%w: did you mean %q?", err, units.Nearest(key, known))
 	}
-	return nil, settings.BadInput(err)
+	return nil, invalid.Input(err)
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/engine/cuda"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
 	"github.com/gpupolicy/gpupolicy/internal/nvml"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/trace"
 	"github.com/gpupolicy/gpupolicy/internal/verify"
 )
@@ -34,7 +34,7 @@ type cudaCard struct {
 	// observer is opened apart, so that its calls do not count as the engine's driver time.
 	observer engine.Device
 	number   int
-	virtual  sim.Clock
+	virtual  simgpu.Clock
 	trace    *trace.Trace
 	result   *Result
 	verify   bool
@@ -60,7 +60,7 @@ func openCUDA(t *trace.Trace, options Options, result *Result) (*cudaCard, error
 
 func (c *cudaCard) driver() engine.Driver                      { return c.engineDriver }
 func (c *cudaCard) ordinal() int                               { return c.number }
-func (c *cudaCard) clock() *sim.Clock                          { return &c.virtual }
+func (c *cudaCard) clock() *simgpu.Clock                       { return &c.virtual }
 func (c *cudaCard) context() uint64                            { return 0 }
 func (c *cudaCard) driverTime() time.Duration                  { return c.engineDriver.DriverTime() }
 func (c *cudaCard) claim(engine.Stream, engine.Block)          {}

@@ -15,7 +15,7 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/hostabi"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/trace"
 	"github.com/gpupolicy/gpupolicy/policies"
 )
@@ -27,7 +27,7 @@ type Library struct {
 	loads sync.Map // of func() (*hostabi.Policy, error), by choice
 }
 
-// Load returns a policy that lasts until Close. A bad one matches settings.ErrBadInput.
+// Load returns a policy that lasts until Close. A bad one matches invalid.Err.
 func (l *Library) Load(choice trace.Choice) (*hostabi.Policy, error) {
 	once := sync.OnceValues(func() (*hostabi.Policy, error) { return l.load(choice) })
 	load, _ := l.loads.LoadOrStore(fmt.Sprintf("%q %q", choice.Name, choice.Pairs()), once)
@@ -37,12 +37,12 @@ func (l *Library) Load(choice trace.Choice) (*hostabi.Policy, error) {
 func (l *Library) load(choice trace.Choice) (*hostabi.Policy, error) {
 	module, err := policies.Read(choice.Name)
 	if err != nil {
-		return nil, settings.BadInput(err)
+		return nil, invalid.Input(err)
 	}
 	policy, err := hostabi.Load(module, hostabi.Options{Settings: choice.Settings, Logger: l.Logger})
 	if err != nil {
 		if err = fmt.Errorf("policy %s: %w", choice.Name, err); errors.Is(err, hostabi.ErrInvalid) {
-			err = settings.BadInput(err)
+			err = invalid.Input(err)
 		}
 	}
 	return policy, err

@@ -8,8 +8,9 @@ import (
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/plumbing"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/trace"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 )
@@ -22,7 +23,7 @@ type player struct {
 	engine *engine.Engine
 	card   card
 	device int
-	clock  *sim.Clock
+	clock  *simgpu.Clock
 	result *Result
 
 	line   int // of the step in hand
@@ -81,13 +82,13 @@ func (p *player) play(step *trace.Step) error {
 	case trace.ReleaseGraph:
 		return p.engine.ReleaseGraph(p.device, engine.Graph(step.Graph))
 	case trace.Charge:
-		if err := p.engine.Charge(p.ctx, p.device, step.Size); err != nil {
+		if err := plumbing.Of(p.engine).Charge(p.ctx, p.device, step.Size); err != nil {
 			return p.refused(step, err)
 		}
 		p.charged += step.Size
 	case trace.Discharge:
 		size := min(step.Size, p.charged) // a charge may have been refused
-		p.engine.Discharge(p.device, size)
+		plumbing.Of(p.engine).Discharge(p.device, size)
 		p.charged -= size
 	case trace.Held:
 	}
@@ -143,7 +144,7 @@ func (p *player) request(step *trace.Step) error {
 	g := &group{}
 	if !trial {
 		if g = p.group(step.Block); len(g.blocks) > 0 {
-			return settings.BadInput(fmt.Errorf("the name is in use since line %d: free it first", g.line))
+			return invalid.Errorf("the name is in use since line %d: free it first", g.line)
 		}
 	}
 	g.stream, g.line, g.inGraph = stream, step.Line, step.Graph != 0
@@ -320,7 +321,7 @@ func (p *player) unpin(g *group, stream engine.Stream, busy time.Duration) error
 	}
 	for _, block := range g.blocks {
 		if err := p.engine.Unpin(block, stream); errors.Is(err, engine.ErrNotPinned) {
-			return settings.BadInput(engine.ErrNotPinned)
+			return invalid.Input(engine.ErrNotPinned)
 		} else if err != nil {
 			return err
 		}

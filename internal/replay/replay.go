@@ -51,7 +51,7 @@ type Result struct {
 	Policy   string            `json:"policy"`
 	Settings map[string]string `json:"settings,omitempty"`
 	// Device is sim or cuda:N.
-	Device string `json:"device"`
+	Device string `json:"ran_on"`
 	Card   string `json:"card"`
 	Total  uint64 `json:"card_bytes"`
 	Limit  uint64 `json:"limit_bytes"`
@@ -102,7 +102,7 @@ var errStop = errors.New("stop")
 const progressSteps = 1024
 
 // Run replays a trace. A refused request is a result, not an error. An error
-// that is the trace's or an option's fault matches settings.ErrBadInput.
+// that is the trace's or an option's fault matches invalid.Err.
 func Run(ctx context.Context, t *trace.Trace, options Options) (*Result, error) {
 	result := &Result{Policy: options.Policy.Name()}
 	on, err := openCard(t, options, result)

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/trace"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
@@ -100,11 +100,11 @@ func TestWhatFailsAScenario(t *testing.T) {
 // faulty is a policy whose ticks or whose growth always fault.
 type faulty struct {
 	engine.Policy
-	engine.Instance
+	wire.Instance
 	hook string
 }
 
-func (f faulty) Start() (_ engine.Instance, err error) {
+func (f faulty) Start() (_ wire.Instance, err error) {
 	f.Instance, err = f.Policy.Start()
 	return f, err
 }
@@ -189,7 +189,7 @@ func TestBadInputThatOnlyAReplayFinds(t *testing.T) {
 		"policy lazyinit; policy lazy":  `s:2: unknown policy "lazy"`,
 		"trim; policy lazyinit idel=1s": "s:2: policy lazyinit: ",
 	} {
-		if _, err := library.Test(t.Context(), scenario(t, steps), trace.Choice{}); !errors.Is(err, settings.ErrBadInput) || !strings.Contains(err.Error(), want) {
+		if _, err := library.Test(t.Context(), scenario(t, steps), trace.Choice{}); !errors.Is(err, invalid.Err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want bad input with %q", steps, err, want)
 		}
 	}

@@ -24,8 +24,8 @@ type Survey struct {
 	// PeakHeld is the recording's own allocator's, or 0 if the trace does not say.
 	PeakHeld uint64 `json:"peak_held_bytes,omitempty"`
 	// Refusals counts the requests that the recorded program was refused, and Refusal is the last.
-	Refusals uint64           `json:"refusals"`
-	Refusal  *RecordedRefusal `json:"last_refusal,omitempty"`
+	Refusals uint64           `json:"failed_allocations"`
+	Refusal  *RecordedRefusal `json:"last_failed_allocation,omitempty"`
 	// Probes counts the refusals that are left out of all else here: see isProbe.
 	Probes uint64 `json:"oversized_requests_left_out"`
 	// LowerBound is set when the program may need more than the trace shows.
@@ -69,7 +69,7 @@ type PeakBlock struct {
 	Size  uint64 `json:"size_bytes"`
 	Count uint32 `json:"count"`
 	// Line is the line or event that made it.
-	Line int `json:"position"`
+	Line int `json:"trace_position"`
 	// Lifetime runs to the end of the trace unless Freed.
 	Lifetime   time.Duration `json:"lifetime_ns"`
 	Freed      bool          `json:"freed"`

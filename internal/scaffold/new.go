@@ -14,7 +14,8 @@ import (
 	"strings"
 	"text/template"
 
-	"github.com/gpupolicy/gpupolicy/sdk"
+	"github.com/gpupolicy/gpupolicy/internal/sdksource"
+	_ "github.com/gpupolicy/gpupolicy/sdk" // sets sdksource.Files
 )
 
 // Every template ends in .tmpl, so that Go's tools pass over the Go ones.
@@ -100,9 +101,9 @@ func render(name string, language Language) (files, error) {
 // sdkFiles is one language's SDK, standing alone.
 func sdkFiles(language Language) (files, error) {
 	if language != Go {
-		return readTree(sdk.Sources(), string(language))
+		return readTree(sdksource.Files, string(language))
 	}
-	found, err := readTree(sdk.Sources(), ".")
+	found, err := readTree(sdksource.Files, ".")
 	maps.DeleteFunc(found, func(name string, _ []byte) bool {
 		return path.Ext(name) != ".go" || strings.HasSuffix(name, "_test.go") || name == "sources.go"
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 	"github.com/gpupolicy/gpupolicy/policies"
 )
@@ -98,7 +99,7 @@ func Resolve(args Arguments, getenv func(string) string) (Settings, error) {
 	}
 	maps.Copy(s.Set, Given(args.Set, FromArgument))
 	if r.err != nil {
-		return Settings{}, BadInput(r.err)
+		return Settings{}, invalid.Input(r.err)
 	}
 	return s, nil
 }

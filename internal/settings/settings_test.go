@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 )
 
 type environment map[string]string
@@ -79,7 +80,7 @@ func TestBadVariableIsNamed(t *testing.T) {
 		{EnvLog, "loud", "not a log level"},
 	} {
 		_, err := Resolve(Arguments{}, environment{c.variable: c.value}.get)
-		if !errors.Is(err, ErrBadInput) || !strings.HasPrefix(err.Error(), c.variable+": ") || !strings.Contains(err.Error(), c.cause) {
+		if !errors.Is(err, invalid.Err) || !strings.HasPrefix(err.Error(), c.variable+": ") || !strings.Contains(err.Error(), c.cause) {
 			t.Errorf("%s=%s: got %v, want bad input with %q", c.variable, c.value, err, c.cause)
 		}
 	}

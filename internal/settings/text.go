@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 )
 
@@ -39,16 +40,17 @@ func ParseLimit(text string) (engine.Limit, error) {
 	if strings.EqualFold(strings.TrimSpace(text), "none") {
 		return engine.Limit{}, nil
 	}
-	return engine.ParseLimit(text)
+	bytes, share, err := units.ParseLimit(text)
+	return engine.Limit{Bytes: bytes, Share: share}, err
 }
 
 // CheckLimit holds a limit that was given as numbers to the rules of one given as text.
 func CheckLimit(limit engine.Limit) error {
 	if !(limit.Share >= 0 && limit.Share <= 1) {
-		return BadInput(fmt.Errorf("a limit's share is from 0 to 1, not %v", limit.Share))
+		return invalid.Errorf("a limit's share is from 0 to 1, not %v", limit.Share)
 	}
 	_, err := ParseLimit(FormatLimit(engine.Limit{Bytes: limit.Bytes}))
-	return BadInput(err)
+	return invalid.Input(err)
 }
 
 // FormatLimit writes a limit exactly. ParseLimit reads it back, unless it has

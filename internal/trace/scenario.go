@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 	"github.com/gpupolicy/gpupolicy/internal/wire"
 )
@@ -133,7 +132,7 @@ func (r *scenarioReader) readPoolStep(name string, step *Step) {
 		step.Kind = SetLimit
 		if text := r.amount("a size, a share or none"); !strings.EqualFold(text, "none") {
 			var err error
-			step.Limit, err = engine.ParseLimit(text)
+			step.Limit.Bytes, step.Limit.Share, err = units.ParseLimit(text)
 			r.check(err)
 		}
 	case "outside":

@@ -12,6 +12,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 	"time"
 )
 
@@ -25,6 +26,11 @@ const (
 	Profiler Format = "PyTorch profiler trace"
 	RMMLog   Format = "RMM log"
 )
+
+// MarshalText gives JSON a word that scripts can match, where the name is prose.
+func (f Format) MarshalText() ([]byte, error) {
+	return []byte(strings.ReplaceAll(strings.ToLower(string(f)), " ", "_")), nil
+}
 
 // Options steer the reading of a trace.
 type Options struct {
@@ -72,7 +78,7 @@ type Card struct {
 // A Site is the source line that made a block.
 type Site struct {
 	// Line is the innermost Python frame.
-	Line string `json:"line,omitempty"`
+	Line string `json:"source,omitempty"`
 	// Caller is the innermost frame outside the installed libraries, if that is another.
 	Caller string `json:"caller,omitempty"`
 }

@@ -39,14 +39,17 @@ class EvictableBuffer:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each dimension."""
         return self._shape
 
     @property
     def nbytes(self) -> int:
+        """The size of the data."""
         return math.prod(self._shape) * int(self._typestr[2:])
 
     @property
     def device(self) -> int:
+        """The CUDA ordinal."""
         return self._device
 
     @contextlib.contextmanager

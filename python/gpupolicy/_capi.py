@@ -79,7 +79,7 @@ _SIGNATURES: dict[str, list[type]] = {
     "end_capture": [c_int],
     "release_graph": [c_int, c_uint64],
     "get_totals": [c_int, POINTER(Totals)],
-    "stats": [POINTER(c_char_p)],
+    "stats_json": [POINTER(c_char_p)],
 }
 
 

@@ -33,7 +33,7 @@ class DeviceStats(TypedDict):
     cached_bytes: int
     host_bytes: int
     host_held_bytes: int
-    external_bytes: int
+    charged_bytes: int
     peak_live_bytes: int
     peak_held_bytes: int
     peak_host_bytes: int
@@ -52,7 +52,7 @@ class DeviceStats(TypedDict):
 
 
 class Stats(TypedDict):
-    """The policy in force, and each device on which something has been allocated."""
+    """The policy in force ("" before the pool opens), and each device on which something has been allocated."""
 
     policy: str
     devices: list[DeviceStats]
@@ -62,7 +62,7 @@ def stats() -> Stats:
     """The state of the pool, as plain dicts and lists. It touches no GPU that is not in use."""
     _graphs.release_destroyed()
     text = ctypes.c_char_p()
-    _capi.check(_capi.library().gpupolicy_stats(text))
+    _capi.check(_capi.library().gpupolicy_stats_json(text))
     result: Stats = json.loads(text.value or b"")
     for device in result["devices"]:
         device.setdefault("last_fault", "")
@@ -73,7 +73,8 @@ def stats() -> Stats:
 def swap(policy: Policy, settings: Mapping[str, Setting] | None = None, **more_settings: Setting) -> None:
     """Replace the policy while the program runs. After an error the old one goes on.
 
-    The arguments are those of `install`. The old policy's settings do not carry over.
+    The policy and its settings are given as to `install`; the pool's other options stay.
+    The old policy's settings do not carry over.
     """
     name, module = _arguments.policy(policy)
     pairs = _arguments.settings(settings, more_settings)

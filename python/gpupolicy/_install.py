@@ -38,7 +38,8 @@ def install(
 
     Args:
         policy: A shipped policy's name, the path of a .wasm file, or a module's bytes.
-        settings: The policy's settings, which may also be given as keywords.
+        settings: The policy's settings, which may also be given as keywords, unless this
+            function has an argument of that name. It may gain some.
         limit: The most that the pool holds on each device: bytes, "20GiB", 0.9 or "90%".
         exclusive: A promise that no other thread submits GPU work while one allocates.
         record: A file to record the allocations in, for `gpupolicy replay`.

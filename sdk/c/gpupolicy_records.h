@@ -152,7 +152,7 @@ typedef struct {
     gp_duration now;
     // `wall` is the time since the Unix epoch. A replay starts at midnight.
     gp_duration wall;
-    // `zone` is what to add to `wall` to get local time.
+    // `zone` is what to add to `wall` to get local time, in nanoseconds.
     gp_duration zone;
     // `total` is the card's memory.
     uint64_t total;

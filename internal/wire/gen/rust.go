@@ -70,6 +70,9 @@ func rustEnum(s *source, a *abi, e *enum) {
 	}
 	s.comment("///", rust.prose(a, nil, e.doc))
 	s.line("#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]")
+	if e.public {
+		s.line("#[non_exhaustive]")
+	}
 	s.line("%s enum %s {", rustVisibility(e.public), rust.typeName(e.name))
 	for i, c := range e.values {
 		s.comment("    ///", rust.prose(a, nil, c.doc))

@@ -180,7 +180,7 @@ def test_run_and_install_are_one_pool() -> None:
         (pool,) = gpupolicy.stats()["devices"]
         assert pool["limit_bytes"] == 1 << 30, pool
         assert [pool["clients"][name]["live_bytes"] >> 20 for name in ("torch", "cupy")] == [100, 50], pool
-        assert pool["held_bytes"] < 200 << 20 and not pool["external_bytes"], pool
+        assert pool["held_bytes"] < 200 << 20 and not pool["charged_bytes"], pool
         assert tensor[-1].item() == array[-1].item() == 1
     """
     launcher = [sys.executable, "-m", "gpupolicy", "run", "--limit", "1GiB", "--"]

@@ -309,7 +309,7 @@ void tags() {
   gpupolicy_block found[2] = {};
   size_t count;
   found[0].struct_size = sizeof found[0];
-  EXPECT(gpupolicy_list(0, found, 2, &count) == GPUPOLICY_OK && count == 2);
+  EXPECT(gpupolicy_list_blocks(0, found, 2, &count) == GPUPOLICY_OK && count == 2);
   for (const auto& one : found) {
     EXPECT(one.client == std::string("torch") && one.tag == std::string(one.ptr == tagged.get() ? "weights" : ""));
   }

@@ -8,6 +8,7 @@ pub(crate) const MAX_TEXT_BYTES: usize = 1024;
 
 /// `Placement` says where a rule's blocks lie.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Placement {
     /// `Placement::Anywhere` leaves it to the other hooks.
     #[default]
@@ -34,6 +35,7 @@ impl Placement {
 
 /// `Purpose` says why evict is asked, and so what its candidates are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Purpose {
     /// `Purpose::ToMove` offers cached runs that will back a new block.
     #[default]
@@ -62,6 +64,7 @@ impl Purpose {
 
 /// `Cause` is what turned a request down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Cause {
     /// `Cause::Card` means that the card is full.
     #[default]
@@ -96,6 +99,7 @@ impl Cause {
 
 /// `Action` is a step towards serving a request that was turned down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Action {
     /// `Action::Fail` ends the request with an out-of-memory error.
     #[default]
@@ -154,6 +158,7 @@ pub(crate) enum Outcome {
 
 /// `Level` is the weight of a log line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Level {
     /// `Level::Debug` is for the policy's author.
     #[default]
@@ -195,7 +200,7 @@ pub struct Pool {
     pub now: Duration,
     /// `wall` is the time since the Unix epoch. A replay starts at midnight.
     pub wall: Duration,
-    /// `zone` is what to add to `wall` to get local time.
+    /// `zone` is what to add to `wall` to get local time, in nanoseconds.
     /// It is in nanoseconds, and may be negative.
     pub zone: i64,
     /// `total` is the card's memory.

@@ -91,7 +91,7 @@ static bool oom_retry(const gp_pool *p, const gp_shortage *s, gp_recovery *recov
     (void)p;
     uint64_t sum = FOLD(request(&s->request), s->cause, s->attempt, s->short_by, s->draining, s->evictable, s->host_room,
                         s->tried_cache, s->tried_wait, s->tried_evict, s->tried_host);
-    *recovery = (gp_recovery){GP_SLEEP, sum, s->waited};
+    *recovery = (gp_recovery){.action = GP_SLEEP, .bytes = sum, .duration = s->waited};
     return true;
 }
 

@@ -99,7 +99,7 @@ impl Probe {
             request(&s.request), s.cause, s.attempt, s.short, s.draining, s.evictable, s.host_room,
             s.tried_cache, s.tried_wait, s.tried_evict, s.tried_host
         ];
-        Some(Recovery { action: Action::Sleep, bytes, duration: s.waited })
+        Some(Recovery { action: Action::Sleep, bytes, duration: s.waited, ..Default::default() })
     }
 
     fn tick(&mut self, p: &Pool) -> Option<Adjustment> {

@@ -1,4 +1,4 @@
-package sim_test
+package simgpu_test
 
 import (
 	"context"
@@ -8,11 +8,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gpupolicy/gpupolicy/engine/sim"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 )
 
 func TestTimersFireInOrderAtTheirTime(t *testing.T) {
-	clock := sim.New().Clock()
+	clock := simgpu.New().Clock()
 	var fired []string
 	note := func(name string) func() {
 		return func() { fired = append(fired, fmt.Sprint(name, " ", clock.Now().Format(time.TimeOnly))) }
@@ -30,7 +30,7 @@ func TestTimersFireInOrderAtTheirTime(t *testing.T) {
 }
 
 func TestSleepEndsAtTheTimerThatWakesIt(t *testing.T) {
-	clock := sim.New().Clock()
+	clock := simgpu.New().Clock()
 	ctx, cancel := context.WithCancel(t.Context())
 	wake := make(chan struct{})
 	clock.AfterFunc(time.Second, func() { close(wake) })

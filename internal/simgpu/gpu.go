@@ -1,4 +1,4 @@
-package sim
+package simgpu
 
 import (
 	"errors"
@@ -77,13 +77,13 @@ func (g *GPU) Context() uint64 {
 }
 
 // SetOutside has other processes hold this much in all. It fails, with
-// engine.ErrNoMemory, if the card cannot give it to them.
+// engine.ErrDriverFull, if the card cannot give it to them.
 func (g *GPU) SetOutside(bytes uint64) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if room := g.free() + g.outside; bytes > room {
 		return fmt.Errorf("others want %s, but this process leaves them %s: %w",
-			units.Size(bytes), units.Size(room), engine.ErrNoMemory)
+			units.Size(bytes), units.Size(room), engine.ErrDriverFull)
 	}
 	g.outside = bytes
 	return nil

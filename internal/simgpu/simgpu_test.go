@@ -1,4 +1,4 @@
-package sim_test
+package simgpu_test
 
 import (
 	"context"
@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/engine/sim"
+	"github.com/gpupolicy/gpupolicy/internal/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 )
 
@@ -17,16 +17,16 @@ const pageSize = 2 * units.MiB
 
 // A bench has one page under two addresses, and a second page beside them.
 type bench struct {
-	*sim.GPU
+	*simgpu.GPU
 	t                 testing.TB
-	clock             *sim.Clock
+	clock             *simgpu.Clock
 	dev               engine.Device
 	page              engine.Page
 	at, alias, beside engine.Ptr
 }
 
 func newBench(t testing.TB) *bench {
-	driver := sim.New()
+	driver := simgpu.New()
 	b := &bench{GPU: driver.GPU(0), t: t, clock: driver.Clock()}
 	var err error
 	b.dev, err = driver.Open(0)
@@ -151,7 +151,7 @@ func TestViolations(t *testing.T) {
 func TestBackingShowsPagesAndHoles(t *testing.T) {
 	b := newBench(t)
 	got := b.Backing(b.alias+512, 4*pageSize)
-	want := []sim.Extent{
+	want := []simgpu.Extent{
 		{At: b.alias + 512, Size: pageSize - 512, Page: b.page, Offset: 512},
 		{At: b.beside, Size: pageSize, Page: b.page + 1, Where: engine.OnHost},
 	}
@@ -161,10 +161,10 @@ func TestBackingShowsPagesAndHoles(t *testing.T) {
 }
 
 func TestTheCardIsShared(t *testing.T) {
-	driver := sim.New(sim.Card{Total: 10 * pageSize, Context: 2 * pageSize, NoHostPages: true})
+	driver := simgpu.New(simgpu.Card{Total: 10 * pageSize, Context: 2 * pageSize, NoHostPages: true})
 	b := &bench{GPU: driver.GPU(0), t: t}
 	b.must(b.SetOutside(9 * pageSize))
-	if _, err := driver.Open(0); !errors.Is(err, engine.ErrNoMemory) || b.Context() != 0 {
+	if _, err := driver.Open(0); !errors.Is(err, engine.ErrDriverFull) || b.Context() != 0 {
 		t.Fatalf("with no room for a context, Open gave %v", err)
 	}
 	b.must(b.SetOutside(7 * pageSize))
@@ -172,16 +172,16 @@ func TestTheCardIsShared(t *testing.T) {
 	b.dev, err = driver.Open(0)
 	b.must(err)
 	b.create(engine.OnDevice)
-	if _, err := b.dev.CreatePage(pageSize, engine.OnDevice); !errors.Is(err, engine.ErrNoMemory) {
+	if _, err := b.dev.CreatePage(pageSize, engine.OnDevice); !errors.Is(err, engine.ErrDriverFull) {
 		t.Errorf("a page on a full card: %v", err)
 	}
 	if _, err := b.dev.CreatePage(pageSize, engine.OnHost); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("a host page where there are none: %v", err)
 	}
-	if err := b.SetOutside(8 * pageSize); !errors.Is(err, engine.ErrNoMemory) {
+	if err := b.SetOutside(8 * pageSize); !errors.Is(err, engine.ErrDriverFull) {
 		t.Errorf("others took what the process holds: %v", err)
 	}
-	if want := (sim.InUse{DeviceBytes: pageSize, Pages: 1, Opens: 1}); b.InUse() != want || b.Context() != 2*pageSize {
+	if want := (simgpu.InUse{DeviceBytes: pageSize, Pages: 1, Opens: 1}); b.InUse() != want || b.Context() != 2*pageSize {
 		t.Errorf("in use: %+v, and a context of %d", b.InUse(), b.Context())
 	}
 }
@@ -189,15 +189,15 @@ func TestTheCardIsShared(t *testing.T) {
 func TestAnInjectedFaultIsCountedAndChangesNothing(t *testing.T) {
 	b := newBench(t)
 	before, spent := b.InUse(), b.DriverTime()
-	b.Inject(sim.FailNth(2, sim.Unmap, sim.CreatePage))
+	b.Inject(simgpu.FailNth(2, simgpu.Unmap, simgpu.CreatePage))
 	b.must(b.dev.Synchronize())
 	b.must(b.dev.Unmap(b.alias, pageSize))
-	if _, err := b.dev.CreatePage(pageSize, engine.OnDevice); !errors.Is(err, sim.ErrInjected) {
+	if _, err := b.dev.CreatePage(pageSize, engine.OnDevice); !errors.Is(err, simgpu.ErrInjected) {
 		t.Errorf("the second call gave %v", err)
 	}
 	b.must(b.dev.Map(b.alias, pageSize, b.page))
-	if b.InUse() != before || b.Calls(sim.CreatePage) != 3 {
-		t.Errorf("in use: %+v after %d calls of CreatePage", b.InUse(), b.Calls(sim.CreatePage))
+	if b.InUse() != before || b.Calls(simgpu.CreatePage) != 3 {
+		t.Errorf("in use: %+v after %d calls of CreatePage", b.InUse(), b.Calls(simgpu.CreatePage))
 	}
 	if got := b.DriverTime() - spent; got != 23*time.Microsecond || b.clock.Elapsed() != 0 {
 		t.Errorf("an unmap and a map cost %v, and the clock is at %v", got, b.clock.Elapsed())

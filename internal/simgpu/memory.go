@@ -1,4 +1,4 @@
-package sim
+package simgpu
 
 import (
 	"errors"
@@ -73,7 +73,7 @@ func (d *device) ReserveAddresses(size uint64) (base engine.Ptr, err error) {
 		}
 		var ok bool
 		if base, ok = d.driver.addresses.reserve(size); !ok {
-			return fmt.Errorf("reserving %s of addresses: %w", units.Size(size), engine.ErrNoMemory)
+			return fmt.Errorf("reserving %s of addresses: %w", units.Size(size), engine.ErrDriverFull)
 		}
 		d.used.Ranges++
 		return nil
@@ -108,7 +108,7 @@ func (d *device) CreatePage(size uint64, where engine.Location) (handle engine.P
 		case where == engine.OnHost && d.card.NoHostPages:
 			return fmt.Errorf("host pages: %w", errors.ErrUnsupported)
 		case size > room:
-			return fmt.Errorf("creating a page of %s with %s free: %w", units.Size(size), units.Size(room), engine.ErrNoMemory)
+			return fmt.Errorf("creating a page of %s with %s free: %w", units.Size(size), units.Size(room), engine.ErrDriverFull)
 		}
 		d.driverTime += cost
 		d.lastHandle++

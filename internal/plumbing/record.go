@@ -1,4 +1,4 @@
-package engine
+package plumbing
 
 // A Recorder is told what a program does with one pool, in order. It is called
 // under the pool's lock, so it must be quick, and must not keep the Step or call the Engine.
@@ -9,13 +9,13 @@ type Recorder interface {
 // A Step is one thing that happened to a pool. Its Kind says which fields are set.
 type Step struct {
 	Kind StepKind
-	Ptr  Ptr
+	Ptr  uint64
 	Size uint64
 	// Stream numbers the streams in order of first use; 0 is the default stream.
 	Stream      uint64
 	Client, Tag string
 	Evictable   bool
-	Graph       Graph
+	Graph       uint64
 }
 
 // StepKind says what a Step is.
@@ -34,16 +34,9 @@ const (
 	StepResume                       // none
 	StepLimit                        // Size: the new limit, or 0 for none
 	StepOutside                      // Size: what is neither free, held nor charged, the context included
-	StepExternal                     // Size: what is charged now, in all
+	StepCharged                      // Size: what is charged now, in all
 	StepBeginCapture                 // none
 	StepEndCapture                   // none
 	StepReleaseGraph                 // Graph
 	StepSwap                         // none
 )
-
-func (p *pool) record(step Step) {
-	if p.recorder != nil {
-		p.step = step
-		p.recorder.Record(&p.step)
-	}
-}
