@@ -96,8 +96,10 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
             live = default.replies[-1]["peak_live"]
             if uncapped:
                 yield from times(f"{job}: steady time", [*contenders, control], default)
+                # PyTorch's own figure, which sets the caps, also counts freed blocks that wait for another stream.
+                unfreed = lazyinit.replies[-1]["peak_live"]
                 for worker in contenders:
-                    yield Row(f"{job}: peak held", worker.name, "of live", [worker.replies[-1]["peak_held"] / live])
+                    yield Row(f"{job}: peak held", worker.name, "of live", [worker.replies[-1]["peak_held"] / unfreed])
                 yield Row(f"{job}: pages moved in a pass", lazyinit.name, "pages", lazyinit.steady("page_moves"))
             if "capped" in options.cases:
                 for worker in contenders:

@@ -4,7 +4,7 @@
 
 # BENCH takes the options of bench/run.py, such as --sections jobs --repeats 3.
 bench: libs build/bench/pair
-	PYTHONPATH=python python3 bench/run.py --json build/bench/results.json $(BENCH)
+	PYTHONPATH=python$${PYTHONPATH:+:$$PYTHONPATH} python3 bench/run.py --json build/bench/results.json $(BENCH)
 
 TORCH_DIR = $(shell python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')
 

@@ -1,6 +1,6 @@
 // Times a cached allocate and free pair through the C API, beside PyTorch's allocator and
 // cudaMallocAsync: 1,024 live blocks of 512 B to 8 MiB, the same requests for each, on one
-// thread and on eight with a stream each. The contenders take turns, round by round.
+// thread and on eight with a stream each, and spaced out as a program's are. The contenders take turns.
 // It prints one JSON line for each round: the wall time of a pair, so the inverse of throughput.
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <cuda_runtime.h>
@@ -92,24 +92,44 @@ double time_round(const Allocator& allocator, const std::vector<cudaStream_t>& s
   return std::chrono::duration<double, std::nano>(times[1] - times[0]).count() / kPairs;
 }
 
+// Between two requests a program does other work, during which a runtime may go to sleep.
+double time_spaced_round(const Allocator& allocator, const std::vector<cudaStream_t>& streams) {
+  using Clock = std::chrono::steady_clock;
+  constexpr int kSpacedPairs = 400;
+  Clock::duration inside{};
+  for (int i = 0; i < kSpacedPairs; i++) {
+    auto start = Clock::now();
+    allocator.release(allocator.alloc(4096, streams[0]), streams[0]);
+    auto end = Clock::now();
+    inside += end - start;
+    while (Clock::now() - end < std::chrono::microseconds(200)) {
+    }
+  }
+  return std::chrono::duration<double, std::nano>(inside).count() / kSpacedPairs;
+}
+
+void measure(const char* name, int threads, decltype(time_round)* timer) {
+  std::vector<cudaStream_t> streams(threads);
+  for (auto& stream : streams) {
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) == cudaSuccess, "no stream");
+    if (gpupolicy_keep_stream(0, stream) != GPUPOLICY_OK) check(false, gpupolicy_error());
+  }
+  for (int round = -kWarmRounds; round < kRounds; round++) {
+    for (const Allocator& allocator : kAllocators) {
+      double took = timer(allocator, streams);
+      if (round < 0) continue;
+      std::printf("{\"measure\": \"cached pair from C, %s\", \"contender\": \"%s\", \"value\": %.1f}\n", name,
+                  allocator.name, took);
+    }
+  }
+}
+
 }  // namespace
 
 int main() {
   check(cudaFree(nullptr) == cudaSuccess, "no GPU");
   caching::init(c10::cuda::device_count());
-  for (int threads : {1, 8}) {
-    std::vector<cudaStream_t> streams(threads);
-    for (auto& stream : streams) {
-      check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) == cudaSuccess, "no stream");
-      if (gpupolicy_keep_stream(0, stream) != GPUPOLICY_OK) check(false, gpupolicy_error());
-    }
-    for (int round = -kWarmRounds; round < kRounds; round++) {
-      for (const Allocator& allocator : kAllocators) {
-        double took = time_round(allocator, streams);
-        if (round < 0) continue;
-        std::printf("{\"measure\": \"cached pair from C, %s\", \"contender\": \"%s\", \"value\": %.1f}\n",
-                    threads == 1 ? "1 thread" : "8 threads", allocator.name, took);
-      }
-    }
-  }
+  measure("200 us apart", 1, time_spaced_round);
+  measure("1 thread", 1, time_round);
+  measure("8 threads", 8, time_round);
 }

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "text.h"
@@ -36,6 +37,19 @@ static void finish_at_exit(void) {
  * the core refers to NVML functions that only a later dlopen provides. */
 static void *find_loaded(void) { return dlopen(CORE_FILE, RTLD_LAZY | RTLD_NOLOAD); }
 
+/* Go's monitor thread looks every 20 us for a caller that has gone back to C, takes its
+ * processor away and falls asleep, so that the next call pays a system call to wake it.
+ * Threads inherit their timer slack: with this much it looks too seldom for that to show. */
+#define GO_TIMER_SLACK_NS 2000000UL
+
+static void *load_with_slack_timers(const char *path) {
+  int own = prctl(PR_GET_TIMERSLACK);
+  if (own > 0) prctl(PR_SET_TIMERSLACK, GO_TIMER_SLACK_NS);
+  void *library = dlopen(path, RTLD_LAZY);
+  if (own > 0) prctl(PR_SET_TIMERSLACK, (unsigned long)own);
+  return library;
+}
+
 static void *load_from_own_folder(void) {
   char path[PATH_MAX + sizeof "/" CORE_FILE] = "";
   Dl_info info;
@@ -51,7 +65,7 @@ static void *load_from_own_folder(void) {
   sigaction(SIGPIPE, NULL, &on_pipe);
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  void *library = dlopen(path, RTLD_LAZY);
+  void *library = load_with_slack_timers(path);
   /* Go has put a handler there, which exec would turn into the default action. */
   if (on_pipe.sa_handler == SIG_IGN) sigaction(SIGPIPE, &on_pipe, NULL);
   pthread_sigmask(SIG_SETMASK, &before, NULL);

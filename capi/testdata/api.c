@@ -1,5 +1,6 @@
 /* The C API, on the fake driver. */
 #include <glob.h>
+#include <sys/prctl.h>
 
 #include "client.h"
 
@@ -353,6 +354,12 @@ CASE(commands_inherit_an_ignored_sigpipe) {
 
 static volatile sig_atomic_t interrupted;
 static void interrupt(int number) { interrupted = number; }
+
+CASE(the_callers_timers_stay_exact) {
+  CHECK(prctl(PR_SET_TIMERSLACK, 12345UL) == 0);
+  take(REQUEST(.size = 1));
+  CHECK(prctl(PR_GET_TIMERSLACK) == 12345);
+}
 
 CASE(signals_reach_the_program) {
   sigset_t term;
