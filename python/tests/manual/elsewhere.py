@@ -13,7 +13,6 @@ COMMANDS = {
     r"go mod (init|edit|tidy).*|go run \.": "make test-embedding-go runs it from the page",
     r"go test|cargo test": "TestWritingAPolicy runs it in a new project",
     r"go install|python -I": "is a mention of a tool, with no arguments",
-    r"rustup target add \S+": "changes the machine's toolchain",
     r"dlv test": "is an interactive debugger",
     r"kubectl create configmap .*": "needs a cluster, and the page says that it is untested",
 }
