@@ -14,7 +14,7 @@ COMMANDS = {
     r"go test|cargo test": "TestWritingAPolicy runs it in a new project",
     r"go install|python -I": "is a mention of a tool, with no arguments",
     r"dlv test": "is an interactive debugger",
-    r"kubectl create configmap .*": "needs a cluster, and the page says that it is untested",
+    r"kubectl create configmap .*": "needs an API server",
 }
 
 # Each key is a page, and a part of one block on it. Blocks of plain text are output or data, and need no entry.

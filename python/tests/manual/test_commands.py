@@ -14,9 +14,9 @@ from manual_shell import Shell
 from manual_text import PAGES, ROOT, Block, Command
 
 # These stay inside the scratch folder. A command of any other program is never tried.
-KNOWN_PROGRAM = re.compile(r"(\w+=\S+ +)*(gpupolicy|make|go|cc|gzip|pip|python3 -m pip|sh -c) |\./example$")
+KNOWN_PROGRAM = re.compile(r"(\w+=\S+ +)*(gpupolicy|make|go|cc|gzip|pip|python3 -m pip|zcat) |\./example$")
 # With no cluster here, what these would start on one is run in place.
-CLUSTER_LAUNCHER = re.compile(r"^(srun .*? (?=gpupolicy )|kubectl exec .*? -- )")
+CLUSTER_LAUNCHER = re.compile(r"^srun .*? (?=gpupolicy )")
 BARE_NAME = re.compile(r"gpupolicy (run|fit|new|status|test)")
 NEEDS_A_CHECKOUT = re.compile(r"^(make|pip install) | \./| (examples|testdata)/")
 NEEDS_A_JOB = re.compile(r"gpupolicy (ps|status|swap|trim|limit|metrics)\b")
