@@ -31,7 +31,7 @@ extern "C" {
 
 typedef enum gpupolicy_status {
   GPUPOLICY_OK = 0,
-  GPUPOLICY_ERROR_FAILED = 1,        /* none of the below: no driver, no such device, a driver error */
+  GPUPOLICY_ERROR_FAILED = 1,        /* none of the below: no driver, no card under that ordinal, a driver error */
   GPUPOLICY_ERROR_INVALID = 2,       /* a bad argument, policy or setting; nothing has changed */
   GPUPOLICY_ERROR_OUT_OF_MEMORY = 3, /* the message is the full report */
   GPUPOLICY_ERROR_UNKNOWN_BLOCK = 4, /* not a live block of the pool: a second or a foreign free */

@@ -133,14 +133,17 @@ func (p *pool) evict(ctx context.Context, what eviction) (uint64, error) {
 // restoreIfDue does what the policy left for an allocation call to do. It leaves
 // the request its room, and never undoes what was evicted for it.
 func (p *pool) restoreIfDue(ctx context.Context, r *request) error {
-	if r.refusals > 0 || (p.restoreDue == 0 && p.live >= p.restoreBelow) {
+	if r.refusals > 0 || p.captures > 0 || (p.restoreDue == 0 && p.live >= p.restoreBelow) {
 		return nil
 	}
-	due := p.restoreDue
+	room, due := p.obtainable(OnDevice), p.restoreDue
+	if p.host > 0 && room >= 2*largePage && above(room, r.Size) < largePage {
+		return nil // it is left to a smaller request
+	}
 	if p.restoreDue = 0; p.live < p.restoreBelow {
 		due, p.restoreBelow = everything, 0
 	}
-	err := p.restore(ctx, min(due, above(p.obtainable(OnDevice), r.Size)), true)
+	err := p.restore(ctx, min(due, above(room, r.Size)), true)
 	if err == nil {
 		p.catchUp()
 	}
@@ -157,7 +160,7 @@ func (p *pool) restore(ctx context.Context, size uint64, anyBlock bool) error {
 		return nil
 	}
 	runs, err := p.movableRuns(OnHost, anyBlock)
-	if err != nil {
+	if err != nil || p.paused { // the wait let go of the lock
 		return err
 	}
 	slices.SortStableFunc(runs, func(a, b run) int { return cmp.Compare(b.used, a.used) })
@@ -263,6 +266,7 @@ func (p *pool) moveWhenQuiet(ctx context.Context, runs []run, to Location, size 
 	if runs = slices.DeleteFunc(runs, changed); len(runs) == 0 || p.captures > 0 {
 		return 0, nil
 	}
+	wasPaused := p.paused
 	var work fence
 	for _, r := range runs {
 		work.join(r.span.fence)
@@ -274,7 +278,7 @@ func (p *pool) moveWhenQuiet(ctx context.Context, runs []run, to Location, size 
 	if err := p.awaitCache(ctx, to, size); err != nil {
 		return 0, err
 	}
-	if p.captures > 0 {
+	if p.captures > 0 || (p.paused && !wasPaused && to == OnDevice) {
 		return 0, nil
 	}
 	return p.migrate(slices.DeleteFunc(runs, func(r run) bool { return changed(r) || !r.span.fence.passed() }), to)

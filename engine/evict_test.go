@@ -60,6 +60,61 @@ func TestRestoreBelowNeverTakesTheRoomOfTheRequestAtHand(t *testing.T) {
 	equal(t, "evicted in all", r.stats().Evicted, 128*MiB)
 }
 
+// A pausingDriver's devices run a hook as they begin a wait for the whole context.
+type pausingDriver struct {
+	engine.Driver
+	hook func()
+}
+
+type pausingDevice struct {
+	engine.Device
+	driver *pausingDriver
+}
+
+func (d *pausingDriver) Open(ordinal int) (engine.Device, error) {
+	device, err := d.Driver.Open(ordinal)
+	return pausingDevice{device, d}, err
+}
+
+func (d pausingDevice) Synchronize() error {
+	if hook := d.driver.hook; hook != nil {
+		d.driver.hook = nil
+		hook()
+	}
+	return d.Device.Synchronize()
+}
+
+// pastAPeak leaves 64 MiB of a block on the host, due back at the next allocation.
+func pastAPeak(t *testing.T) (*rig, engine.Block, *pausingDriver) {
+	driver := &pausingDriver{}
+	policy := always(wire.Recovery{Action: wire.Evict, RestoreBelow: 192 * MiB})
+	r := newRigOver(t, simgpu.Card{Total: 256 * MiB}, engine.Options{Policy: policy, Exclusive: true}, func(inner engine.Driver) engine.Driver {
+		driver.Driver = inner
+		return driver
+	})
+	old := r.bytes(128 * MiB)
+	r.must(r.Free(r.bytes(192*MiB), 0))
+	return r, old, driver
+}
+
+func TestARestoreOutlastsACaptureAndARequestThatLeavesNoRoom(t *testing.T) {
+	r, old, _ := pastAPeak(t)
+	r.must(r.BeginCapture(0))
+	r.must(r.Free(r.bytes(4*MiB), 0))
+	r.must(r.EndCapture(0))
+	r.must(r.Free(r.bytes(192*MiB), 0))
+	equal(t, "the part on the host", r.onHost(old), 64*MiB)
+	r.bytes(4 * MiB)
+	equal(t, "the part on the host at last", r.onHost(old), 0)
+}
+
+func TestAPauseDuringARestoresWaitStopsIt(t *testing.T) {
+	r, old, driver := pastAPeak(t)
+	driver.hook = func() { r.must(r.Pause(background)) }
+	r.bytes(512)
+	equal(t, "the part on the host", r.onHost(old), 128*MiB)
+}
+
 func TestResumeWithNoRoomLeavesTheDataUsable(t *testing.T) {
 	r := newRig(t, simgpu.Card{Total: GiB}, engine.Options{})
 	b := r.bytes(512 * MiB)

@@ -38,8 +38,13 @@ type rig struct {
 
 func newRig(t tester, card simgpu.Card, options engine.Options) *rig {
 	t.Helper()
+	return newRigOver(t, card, options, func(driver engine.Driver) engine.Driver { return driver })
+}
+
+func newRigOver(t tester, card simgpu.Card, options engine.Options, wrap func(engine.Driver) engine.Driver) *rig {
+	t.Helper()
 	driver := simgpu.New(card)
-	options.Driver, options.Clock = driver, driver.Clock()
+	options.Driver, options.Clock = wrap(driver), driver.Clock()
 	e, err := engine.New(options)
 	if err != nil {
 		t.Fatalf("%v", err)

@@ -128,9 +128,16 @@ func refuseUnknownTopics(root *cobra.Command) {
 	}
 }
 
+// release is also in pyproject.toml and the Rust SDK's Cargo.toml.
+const release = "0.1.0"
+
 func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				return fmt.Sprintf("%s (%.12s)", release, setting.Value)
+			}
+		}
 	}
-	return "(devel)"
+	return release
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"time"
 
+	"github.com/gpupolicy/gpupolicy/policies/internal/ondemand"
 	"github.com/gpupolicy/gpupolicy/sdk"
 )
 
@@ -40,13 +41,14 @@ type counts struct {
 
 func countsOf(p *sdk.Pool) counts { return counts{p.Now, p.Allocations, p.Evicted} }
 
-// evicting says how far live must fall for the data to come back. A quarter is
-// more than the dips within a training step's peak, and less than its backward pass frees.
-func (h *habits) evicting(p *sdk.Pool) uint64 {
+// evicting says how far live must fall for the data to come back: a quarter below what fits.
+// That is more than the dips within a training step's peak, and less than its backward pass frees.
+func (h *habits) evicting(p *sdk.Pool, s *sdk.Shortage) uint64 {
 	if h.recalling = false; h.staying || !p.Exclusive {
 		return 0
 	}
-	return p.Held - p.Held/4
+	fits := ondemand.Above(p.Live-p.Host+s.Request.Size, s.Short)
+	return fits - fits/4
 }
 
 func (h *habits) observe(p *sdk.Pool) {

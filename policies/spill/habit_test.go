@@ -17,7 +17,7 @@ type loop struct {
 
 func newLoop(t *testing.T, excess uint64) *loop {
 	habit = habits{length: firstPhase}
-	pool := sdk.Pool{Exclusive: true, Limit: 8 * sdk.GiB, Held: 8 * sdk.GiB, RecentInUse: 8 * sdk.GiB, HostTotal: 64 * sdk.GiB}
+	pool := sdk.Pool{Exclusive: true, Limit: 8 * sdk.GiB, Held: 8 * sdk.GiB, Live: 8 * sdk.GiB, RecentInUse: 8 * sdk.GiB, HostTotal: 64 * sdk.GiB}
 	return &loop{policy: policytest.Start(t, nil), pool: pool, excess: excess}
 }
 
@@ -30,8 +30,9 @@ func (l *loop) run(withRoundTrip, withDataOnHost time.Duration) float64 {
 		step := withDataOnHost
 		if p.Host == 0 {
 			shortage := sdk.Shortage{TriedCache: true, Evictable: p.Held, Short: l.excess, HostRoom: p.HostTotal}
-			p.Host, p.Evicted = l.excess, p.Evicted+l.excess
-			if l.policy.OOMRetry(p, &shortage).RestoreBelow > p.Held/2 {
+			shortage.Request.Size = l.excess
+			recovery := l.policy.OOMRetry(p, &shortage)
+			if p.Host, p.Evicted = l.excess, p.Evicted+l.excess; recovery.RestoreBelow > p.Live/2 {
 				p.Host, step = 0, withRoundTrip
 				travelling += step
 			}

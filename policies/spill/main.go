@@ -57,7 +57,7 @@ func oomRetry(p *sdk.Pool, s *sdk.Shortage) sdk.Recovery {
 	if p.HostTotal > 0 && !s.TriedHost {
 		// When the host cannot take the excess, moving data would only slow down a request that fails.
 		if s.Evictable > 0 && !s.TriedEvict && s.Short <= s.HostRoom {
-			return sdk.Recovery{Action: sdk.Evict, RestoreBelow: habit.evicting(p)}
+			return sdk.Recovery{Action: sdk.Evict, RestoreBelow: habit.evicting(p, s)}
 		}
 		return sdk.Recovery{Action: sdk.UseHost}
 	}
