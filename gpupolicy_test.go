@@ -2,6 +2,7 @@ package gpupolicy_test
 
 import (
 	"errors"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -194,5 +195,16 @@ func TestEveryBadArgumentIsInvalidAndChangesNothing(t *testing.T) {
 	}
 	if totals := pool.Totals(0); totals.Live != 1 || totals.Limit != 0 {
 		t.Errorf("the pool is now %+v", totals)
+	}
+}
+
+func TestALimitGivenAsNumbersIsChecked(t *testing.T) {
+	pool := open(t, gpupolicy.Options{})
+	for limit, good := range map[gpupolicy.Limit]bool{
+		{}: true, {Bytes: 2 << 20, Share: 1}: true, {Bytes: 90}: false, {Share: 90}: false, {Share: -1}: false, {Share: math.NaN()}: false,
+	} {
+		if err := pool.SetLimit(gpupolicy.AllDevices, limit); (err == nil) != good {
+			t.Errorf("%+v: %v", limit, err)
+		}
 	}
 }

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"strconv"
+
 	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/plumbing"
 	"github.com/gpupolicy/gpupolicy/internal/units"
@@ -8,12 +10,14 @@ import (
 
 func (l Limit) check() error {
 	if !(l.Share >= 0 && l.Share <= 1) { // written so as to catch NaN
-		return invalid.Errorf("a limit's share is between 0 and 1, not %v", l.Share)
+		return invalid.Errorf("a limit's share is from 0 to 1, not %v", l.Share)
 	}
-	if l.Bytes != 0 && l.Bytes < smallPage {
-		return invalid.Errorf("a limit of %s is below one page of 2 MiB, so nothing could be served", units.Size(l.Bytes))
+	if l.Bytes == 0 {
+		return nil
 	}
-	return nil
+	// A size given as a number meets the same rule, and gets the same hint, as one given as text.
+	_, _, err := units.ParseLimit(strconv.FormatUint(l.Bytes, 10))
+	return invalid.Input(err)
 }
 
 // SetLimit changes the cap on what one device's pool holds, or with AllDevices

@@ -45,14 +45,7 @@ func (l *ledger) inUse() uint64 { return l.kept() - l.cachedBytes() }
 func above(a, b uint64) uint64 { return a - min(a, b) }
 
 func (p *pool) limitBytes() uint64 {
-	if p.limit.Share == 0 {
-		return p.limit.Bytes
-	}
-	share := max(1, units.ShareOf(p.limit.Share, p.info.Total))
-	if p.limit.Bytes != 0 {
-		return min(share, p.limit.Bytes)
-	}
-	return share
+	return units.LimitBytes(p.limit.Bytes, p.limit.Share, p.info.Total)
 }
 
 // allowance is the most that the pool may hold on the device, and who says so.

@@ -128,10 +128,7 @@ const smallPage, largePage = 2 * units.MiB, 16 * units.MiB
 
 // limitBytes is 0 for no limit.
 func limitBytes(limit engine.Limit, cardTotal uint64) uint64 {
-	bytes := limit.Bytes
-	if share := units.ShareOf(limit.Share, cardTotal); share > 0 && (bytes == 0 || share < bytes) {
-		bytes = share
-	}
+	bytes := units.LimitBytes(limit.Bytes, limit.Share, cardTotal)
 	return bytes - bytes%smallPage
 }
 

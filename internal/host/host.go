@@ -57,9 +57,6 @@ func Check(s settings.Settings) error {
 }
 
 func admit(s settings.Settings, log hclog.Logger) (*hostabi.Policy, error) {
-	if err := settings.CheckLimit(s.Limit.Value); err != nil {
-		return nil, err
-	}
 	if s.Record.Value != "" {
 		if err := record.Check(s.Record.Value); err != nil {
 			return nil, invalid.Input(err)
@@ -161,9 +158,6 @@ func (p *Pool) SetLimit(device int, limit engine.Limit) error {
 }
 
 func (p *Pool) setLimit(device int, limit engine.Limit, from string) error {
-	if err := settings.CheckLimit(limit); err != nil {
-		return err
-	}
 	p.limiting.Lock()
 	defer p.limiting.Unlock()
 	if err := p.Engine.SetLimit(device, limit); err != nil {

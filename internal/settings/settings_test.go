@@ -3,7 +3,6 @@ package settings
 import (
 	"errors"
 	"maps"
-	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -127,16 +126,6 @@ func TestDifferences(t *testing.T) {
 		one, other := resolve(t, Arguments{Policy: label, Module: []byte{1}}, nil), resolve(t, Arguments{Policy: label, Module: []byte{2}}, nil)
 		if len(one.Differences(other)) != 1 || one.Differences(one) != nil {
 			t.Errorf("modules labelled %q: %q", label, one.Differences(other))
-		}
-	}
-}
-
-func TestCheckLimit(t *testing.T) {
-	for limit, good := range map[engine.Limit]bool{
-		{}: true, {Bytes: 2 << 20, Share: 1}: true, {Bytes: 90}: false, {Share: 90}: false, {Share: -1}: false, {Share: math.NaN()}: false,
-	} {
-		if err := CheckLimit(limit); (err == nil) != good {
-			t.Errorf("%+v: %v", limit, err)
 		}
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/units"
 )
 
@@ -42,15 +41,6 @@ func ParseLimit(text string) (engine.Limit, error) {
 	}
 	bytes, share, err := units.ParseLimit(text)
 	return engine.Limit{Bytes: bytes, Share: share}, err
-}
-
-// CheckLimit holds a limit that was given as numbers to the rules of one given as text.
-func CheckLimit(limit engine.Limit) error {
-	if !(limit.Share >= 0 && limit.Share <= 1) {
-		return invalid.Errorf("a limit's share is from 0 to 1, not %v", limit.Share)
-	}
-	_, err := ParseLimit(FormatLimit(engine.Limit{Bytes: limit.Bytes}))
-	return invalid.Input(err)
 }
 
 // FormatLimit writes a limit exactly. ParseLimit reads it back, unless it has

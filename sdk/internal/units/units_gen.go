@@ -131,6 +131,14 @@ func ShareOf(share float64, total uint64) uint64 {
 	return uint64(share*float64(total) + 0.5)
 }
 
+// LimitBytes is the lower of a size and a share of total. Zero means no limit, in either and in the result.
+func LimitBytes(bytes uint64, share float64, total uint64) uint64 {
+	if ofTotal := max(1, ShareOf(share, total)); share != 0 && (bytes == 0 || ofTotal < bytes) {
+		return ofTotal
+	}
+	return bytes
+}
+
 // ParseBool reads true/false, 1/0, yes/no or on/off, in any case.
 func ParseBool(text string) (bool, error) {
 	switch strings.ToLower(strings.TrimSpace(text)) {
