@@ -1,5 +1,5 @@
 package gpupolicy
 
-import "github.com/gpupolicy/gpupolicy/internal/plumbing"
+import "github.com/gpupolicy/gpupolicy/internal/alloc"
 
-func (p *Pool) Controls() plumbing.Controls { return p.host.Controls }
+func (p *Pool) Engine() *alloc.Engine { return p.body.Engine }

@@ -14,8 +14,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/host"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/embedding"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 )
 
 // Options configure a Pool. A field left zero takes the environment variable
@@ -50,7 +50,7 @@ type Options struct {
 }
 
 // A Pool is one budget of memory on each device, under one policy. It is safe from any goroutine.
-type Pool struct{ host *host.Pool }
+type Pool struct{ body *embedding.Pool }
 
 // Open checks the options and loads the policy. The driver is not loaded, and no
 // context created, until something is allocated.
@@ -68,11 +68,11 @@ func Open(options Options) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	pool, err := host.Open(resolved, host.Options{Driver: options.Driver, Clock: options.Clock, Logger: options.Logger, Strict: options.Strict})
+	pool, err := embedding.Open(resolved, embedding.Options{Driver: options.Driver, Clock: options.Clock, Logger: options.Logger, Strict: options.Strict})
 	if err != nil {
 		return nil, err
 	}
-	return &Pool{host: pool}, nil
+	return &Pool{body: pool}, nil
 }
 
 func unlessZero[T comparable](value T) *T {

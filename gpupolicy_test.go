@@ -13,9 +13,9 @@ import (
 
 	"github.com/gpupolicy/gpupolicy"
 	"github.com/gpupolicy/gpupolicy/engine/sim"
-	"github.com/gpupolicy/gpupolicy/internal/control"
-	"github.com/gpupolicy/gpupolicy/internal/simgpu"
-	"github.com/gpupolicy/gpupolicy/internal/units"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/simgpu"
+	"github.com/gpupolicy/gpupolicy/internal/ops/control"
 	"github.com/gpupolicy/gpupolicy/policies"
 )
 
@@ -163,7 +163,7 @@ func TestImportsStayLight(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, heavy := range []string{"prometheus", "net/http\n", "spf13", "gorgonia", "/internal/trace\n", "/internal/replay", "/internal/simgpu"} {
+	for _, heavy := range []string{"prometheus", "net/http\n", "spf13", "gorgonia", "/internal/scenario/trace\n", "/internal/scenario/replay", "/internal/gpu/simgpu"} {
 		if strings.Contains(string(imports), heavy) {
 			t.Errorf("the root package imports %q", heavy)
 		}

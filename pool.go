@@ -3,7 +3,7 @@ package gpupolicy
 import (
 	"context"
 
-	"github.com/gpupolicy/gpupolicy/internal/host"
+	"github.com/gpupolicy/gpupolicy/internal/embedding"
 )
 
 // Alloc returns a block of at least r.Size bytes, ready for work on r.Stream.
@@ -11,85 +11,85 @@ import (
 //
 // A refusal is an *OutOfMemoryError. ctx ends a wait for memory or for a
 // stream's work, but not one for the whole device, as in exclusive mode.
-func (p *Pool) Alloc(ctx context.Context, r Request) (Block, error) { return p.host.Alloc(ctx, r) }
+func (p *Pool) Alloc(ctx context.Context, r Request) (Block, error) { return p.body.Alloc(ctx, r) }
 
 // Free ends a block without waiting. Work already queued on stream, and on the
 // streams given to RecordStream, may go on using it. The null block is ignored.
-func (p *Pool) Free(b Block, stream Stream) error { return p.host.Free(b, stream) }
+func (p *Pool) Free(b Block, stream Stream) error { return p.body.Free(b, stream) }
 
 // RecordStream says that another stream uses the block too. That stream must
 // last until the block's Free, or be ended with StreamDone.
-func (p *Pool) RecordStream(b Block, stream Stream) error { return p.host.RecordStream(b, stream) }
+func (p *Pool) RecordStream(b Block, stream Stream) error { return p.body.RecordStream(b, stream) }
 
 // KeepStream promises that a stream lasts until StreamDone, which spares each Free
 // on it a driver call. The per-thread default stream is many, and must not be kept.
-func (p *Pool) KeepStream(device int, stream Stream) error { return p.host.KeepStream(device, stream) }
+func (p *Pool) KeepStream(device int, stream Stream) error { return p.body.KeepStream(device, stream) }
 
 // StreamDone says that a stream of one device, or of any with AllDevices, is about to be destroyed.
-func (p *Pool) StreamDone(device int, stream Stream) error { return p.host.StreamDone(device, stream) }
+func (p *Pool) StreamDone(device int, stream Stream) error { return p.body.StreamDone(device, stream) }
 
 // Pin keeps an evictable block where it is until the matching Unpin, so that work
 // on it may be submitted. It first brings the block back as far as room can be made.
-func (p *Pool) Pin(ctx context.Context, b Block) error { return p.host.Pin(ctx, b) }
+func (p *Pool) Pin(ctx context.Context, b Block) error { return p.body.Pin(ctx, b) }
 
 // Unpin undoes one Pin. The block moves only behind the work queued so far on stream.
-func (p *Pool) Unpin(b Block, stream Stream) error { return p.host.Unpin(b, stream) }
+func (p *Pool) Unpin(b Block, stream Stream) error { return p.body.Unpin(b, stream) }
 
 // BeginCapture says that a CUDA graph capture begins. Until the matching
 // EndCapture the pool makes no call that could break it.
-func (p *Pool) BeginCapture(device int) error { return p.host.BeginCapture(device) }
+func (p *Pool) BeginCapture(device int) error { return p.body.BeginCapture(device) }
 
 // EndCapture undoes one BeginCapture.
-func (p *Pool) EndCapture(device int) error { return p.host.EndCapture(device) }
+func (p *Pool) EndCapture(device int) error { return p.body.EndCapture(device) }
 
 // ReleaseGraph lets a graph's memory serve others once its blocks are freed.
 // No replay of the graph may be running or queued.
-func (p *Pool) ReleaseGraph(device int, graph Graph) error { return p.host.ReleaseGraph(device, graph) }
+func (p *Pool) ReleaseGraph(device int, graph Graph) error { return p.body.ReleaseGraph(device, graph) }
 
 // AllowPeer lets kernels on peer use all the memory of device, now and later.
-func (p *Pool) AllowPeer(device, peer int) error { return p.host.AllowPeer(device, peer) }
+func (p *Pool) AllowPeer(device, peer int) error { return p.body.AllowPeer(device, peer) }
 
 // Trim gives back every cached page above the policy's floor, on one device or
 // AllDevices. It waits for the work that is queued on them.
-func (p *Pool) Trim(ctx context.Context, device int) error { return p.host.Trim(ctx, device) }
+func (p *Pool) Trim(ctx context.Context, device int) error { return p.body.Trim(ctx, device) }
 
 // Pause moves all live data to the host, under the same pointers, and gives the
 // device memory back. No other thread may submit GPU work meanwhile.
-func (p *Pool) Pause(ctx context.Context) error { return p.host.Pause(ctx) }
+func (p *Pool) Pause(ctx context.Context) error { return p.body.Pause(ctx) }
 
 // Resume undoes Pause, on the same terms. If some data finds no room, the error is a *ResumeError.
-func (p *Pool) Resume(ctx context.Context) error { return p.host.Resume(ctx) }
+func (p *Pool) Resume(ctx context.Context) error { return p.body.Resume(ctx) }
 
 // Stats describes every device that is in use.
-func (p *Pool) Stats() []Stats { return p.host.Stats() }
+func (p *Pool) Stats() []Stats { return p.body.Stats() }
 
 // Totals is one device's main figures, cheap enough for every step. It is zero for any that is not in use.
-func (p *Pool) Totals(device int) Totals { return p.host.Totals(device) }
+func (p *Pool) Totals(device int) Totals { return p.body.Totals(device) }
 
 // ResetPeaks resets the peaks in the Totals of one device or AllDevices. Those in Stats stay.
-func (p *Pool) ResetPeaks(device int) { p.host.ResetPeaks(device) }
+func (p *Pool) ResetPeaks(device int) { p.body.ResetPeaks(device) }
 
 // Find returns the live block that holds an address, on one device or AllDevices.
-func (p *Pool) Find(device int, at Ptr) (info BlockInfo, found bool) { return p.host.Find(device, at) }
+func (p *Pool) Find(device int, at Ptr) (info BlockInfo, found bool) { return p.body.Find(device, at) }
 
 // Blocks lists the live blocks of one device or AllDevices, by address.
-func (p *Pool) Blocks(device int) []BlockInfo { return p.host.Blocks(device) }
+func (p *Pool) Blocks(device int) []BlockInfo { return p.body.Blocks(device) }
 
 // Swap replaces the policy with a shipped one or a .wasm file, under only the
 // settings given. Live blocks stay where they are. After an error the old policy goes on.
 func (p *Pool) Swap(ctx context.Context, policy string, settings map[string]string) error {
-	return p.host.Swap(ctx, host.Change{Policy: policy, Set: settings})
+	return p.body.Swap(ctx, embedding.Change{Policy: policy, Set: settings})
 }
 
 // SwapModule is Swap for a .wasm file's bytes.
 func (p *Pool) SwapModule(ctx context.Context, module []byte, settings map[string]string) error {
-	return p.host.Swap(ctx, host.Change{Module: module, Set: settings})
+	return p.body.Swap(ctx, embedding.Change{Module: module, Set: settings})
 }
 
 // SetLimit changes the limit of one device, or of AllDevices. One below what is
 // live drops the cache and refuses growth; it destroys nothing.
-func (p *Pool) SetLimit(device int, limit Limit) error { return p.host.SetLimit(device, limit) }
+func (p *Pool) SetLimit(device int, limit Limit) error { return p.body.SetLimit(device, limit) }
 
 // Close ends the recordings, removes the control socket, and gives all memory
 // back to the driver, live blocks too.
-func (p *Pool) Close() error { return p.host.Close() }
+func (p *Pool) Close() error { return p.body.Close() }

@@ -12,9 +12,9 @@ import (
 
 	"github.com/gpupolicy/gpupolicy"
 	"github.com/gpupolicy/gpupolicy/engine/sim"
-	"github.com/gpupolicy/gpupolicy/internal/replay"
-	"github.com/gpupolicy/gpupolicy/internal/trace"
-	"github.com/gpupolicy/gpupolicy/internal/units"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/replay"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
 )
 
 // recordJob runs a random job, with every kind of step. No request is a close
@@ -59,8 +59,8 @@ func recordJob(t *testing.T, path string, seed uint64) (gpupolicy.Stats, time.Du
 			block, err = alloc(gpupolicy.Request{Stream: 0x100, Graph: 7})
 			err = errors.Join(began, err, pool.EndCapture(0), pool.Free(block, 0x100), pool.ReleaseGraph(0, 7))
 		case choice < 94:
-			err = pool.Controls().Charge(ctx, 0, 2*units.MiB)
-			pool.Controls().Discharge(0, 2*units.MiB)
+			err = pool.Engine().Charge(ctx, 0, 2*units.MiB)
+			pool.Engine().Discharge(0, 2*units.MiB)
 		case choice < 95:
 			err = errors.Join(pool.Trim(ctx, 0), pool.SetLimit(0, gpupolicy.Limit{Share: float64(random.IntN(3)) / 2}))
 		default:

@@ -2,8 +2,8 @@ package gpupolicy
 
 import (
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/invalid"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 )
 
 // The engine's types that a Pool takes and returns.

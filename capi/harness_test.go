@@ -16,9 +16,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gpupolicy/gpupolicy/internal/fakecuda"
-	_ "github.com/gpupolicy/gpupolicy/internal/host" // so that a change to these voids go test's cached result
-	_ "github.com/gpupolicy/gpupolicy/internal/launch"
+	_ "github.com/gpupolicy/gpupolicy/internal/embedding" // so that a change to these voids go test's cached result
+	_ "github.com/gpupolicy/gpupolicy/internal/ops/launch"
+	"github.com/gpupolicy/gpupolicy/internal/testing/fakecuda"
 	"github.com/gpupolicy/gpupolicy/policies"
 )
 

@@ -2,239 +2,131 @@ package engine
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
-	"sync"
-	"sync/atomic"
-	"time"
 
-	"github.com/hashicorp/go-hclog"
-
-	"github.com/gpupolicy/gpupolicy/internal/invalid"
-	"github.com/gpupolicy/gpupolicy/internal/plumbing"
+	"github.com/gpupolicy/gpupolicy/internal/alloc"
 )
-
-// maxDevices is well above what one machine holds.
-const maxDevices = 128
 
 // An Engine allocates the memory of every device in a process. It is safe from
 // any goroutine. Only Alloc creates a context.
-type Engine struct {
-	options Options
-	log     hclog.Logger
-	clock   Clock
-	started time.Time
-	// startRecording is nil unless the pools are recorded.
-	startRecording func(plumbing.Card) plumbing.Recorder
-
-	pools    [maxDevices]atomic.Pointer[pool]
-	closed   atomic.Bool
-	captures atomic.Int64 // on all devices
-
-	// timers is read-locked while one runs, and background ends their waits.
-	timers         sync.RWMutex
-	background     context.Context
-	stopBackground context.CancelFunc
-
-	// policyMu is held while a pool opens or the policy changes. It comes before any other lock.
-	policyMu sync.Mutex
-	policy   Policy
-
-	poolsMu sync.Mutex // held to add a pool, and guards limit
-	limit   Limit      // of the pools to come
-}
+type Engine struct{ body *alloc.Engine }
 
 // New makes an Engine. It does not touch the driver.
 func New(options Options) (*Engine, error) {
-	if options.Driver == nil {
-		return nil, invalid.Errorf("the engine needs a Driver")
-	}
-	if err := options.Limit.check(); err != nil {
+	body, err := alloc.New(options, alloc.Wiring{})
+	if err != nil {
 		return nil, err
 	}
-	e := &Engine{options: options, log: options.Logger, clock: options.Clock, policy: options.Policy, limit: options.Limit}
-	e.options.Policy = nil // so that a swap lets go of it
-	if e.log == nil {
-		e.log = hclog.NewNullLogger()
-	}
-	if e.clock == nil {
-		e.clock = systemClock{}
-	}
-	e.started = e.clock.Now()
-	e.background, e.stopBackground = context.WithCancel(context.Background())
-	return e, nil
+	return &Engine{body}, nil
 }
 
-func (e *Engine) existing(device int) *pool {
-	if uint(device) >= maxDevices {
-		return nil
-	}
-	return e.pools[device].Load()
-}
+// Alloc returns a block of at least r.Size bytes, ready for work on r.Stream.
+// Size 0 gives the null block. The first block on a device creates its context.
+//
+// A refusal is an *OutOfMemoryError. ctx ends a wait for memory or for a
+// stream's work, but not one for the whole device, as in exclusive mode.
+func (e *Engine) Alloc(ctx context.Context, r Request) (Block, error) { return e.body.Alloc(ctx, r) }
 
-// poolOf returns a device's pool, which may not be open yet.
-func (e *Engine) poolOf(device int) (*pool, error) {
-	if p := e.existing(device); p != nil {
-		return p, nil
-	}
-	if uint(device) >= maxDevices {
-		return nil, invalid.Errorf("there is no device %d", device)
-	}
-	e.poolsMu.Lock()
-	defer e.poolsMu.Unlock()
-	if e.closed.Load() {
-		return nil, ErrClosed
-	}
-	if e.existing(device) == nil {
-		e.pools[device].Store(newPool(e, device))
-	}
-	return e.existing(device), nil
-}
+// Free ends a block without waiting. Work already queued on stream, and on the
+// streams given to RecordStream, may go on using it; work on any other stream
+// must be ordered before that. The null block is ignored.
+func (e *Engine) Free(b Block, stream Stream) error { return e.body.Free(b, stream) }
 
-// lockOpen locks a pool, opening it if need be. Unless it fails, the caller must unlock.
-func (e *Engine) lockOpen(p *pool) error {
-	p.mu.Lock()
-	if p.device == nil && !p.closed {
-		p.mu.Unlock()
-		e.policyMu.Lock()
-		defer e.policyMu.Unlock()
-		p.mu.Lock()
-	}
-	var err error
-	if p.closed {
-		err = ErrClosed
-	} else if p.device == nil {
-		err = p.named(p.open(e.policy))
-	}
-	if err != nil {
-		p.mu.Unlock()
-	}
-	return err
-}
-
-// withPool runs f under the lock of a device's pool, open or not.
-func (e *Engine) withPool(device int, f func(*pool) error) error {
-	p, err := e.poolOf(device)
-	if err != nil {
-		return err
-	}
-	return p.locked(f)
-}
-
-func (p *pool) locked(f func(*pool) error) error {
-	p.mu.Lock()
-	defer p.unlock()
-	if p.closed {
-		return ErrClosed
-	}
-	return f(p)
-}
-
-// eachPool runs f under the lock of each pool that device names, open or not.
-func (e *Engine) eachPool(device int, f func(*pool) error) error {
-	if device != AllDevices {
-		return e.withPool(device, f)
-	}
-	if e.closed.Load() {
-		return ErrClosed
-	}
-	var errs []error
-	for i := range e.pools {
-		if p := e.pools[i].Load(); p != nil {
-			errs = append(errs, p.locked(f))
-		}
-	}
-	return errors.Join(errs...)
-}
-
-// eachOpen is eachPool for the pools that have a context.
-func (e *Engine) eachOpen(device int, f func(*pool) error) error {
-	return e.eachPool(device, func(p *pool) error {
-		if p.device == nil {
-			return nil
-		}
-		return f(p)
-	})
-}
-
-// Trim gives back every cached page above the policy's floor, on one device or
-// AllDevices. It waits for the work that is queued on them.
-func (e *Engine) Trim(ctx context.Context, device int) error {
-	return e.eachOpen(device, func(p *pool) error {
-		p.record(plumbing.Step{Kind: plumbing.StepTrim})
-		p.catchUp()
-		p.trim()
-		p.releaseHostCache(everything)
-		return p.named(p.drainAll(ctx))
-	})
-}
-
-func (p *pool) drainAll(ctx context.Context) error {
-	if err := p.drain(ctx, OnDevice, everything); err != nil {
-		return err
-	}
-	return p.drain(ctx, OnHost, everything)
-}
+// RecordStream says that work on another stream uses the block too, so that the
+// block is not reused before the work queued there by the time of its Free. The
+// stream must last until then, or be ended with StreamDone.
+func (e *Engine) RecordStream(b Block, stream Stream) error { return e.body.RecordStream(b, stream) }
 
 // KeepStream promises that a stream lasts until StreamDone, which spares an
 // event at each Free on it. The default stream needs no such promise. The
 // per-thread default stream is many streams, and must not be kept.
 func (e *Engine) KeepStream(device int, stream Stream) error {
-	return e.withPool(device, func(p *pool) error {
-		if _, kept := p.lasting[stream]; !kept {
-			p.lasting[stream] = nil
-		}
-		return nil
-	})
+	return e.body.KeepStream(device, stream)
 }
 
 // StreamDone says that a stream of one device, or of any with AllDevices, is
 // about to be destroyed. The engine does not touch it afterwards.
 func (e *Engine) StreamDone(device int, stream Stream) error {
-	return e.eachPool(device, func(p *pool) error {
-		if stream != 0 {
-			p.endStream(stream)
-		}
-		return nil
-	})
+	return e.body.StreamDone(device, stream)
 }
+
+// Pin keeps an evictable block where it is until the matching Unpin, so that
+// work on it may be submitted. It counts as a use, and first brings the block
+// back from the host as far as room can be made.
+func (e *Engine) Pin(ctx context.Context, b Block) error { return e.body.Pin(ctx, b) }
+
+// Unpin undoes one Pin. The block moves only behind the work queued so far on
+// stream, and on the streams given to RecordStream.
+func (e *Engine) Unpin(b Block, stream Stream) error { return e.body.Unpin(b, stream) }
+
+// BeginCapture says that a stream of the device is about to be captured into a
+// graph. Until the matching EndCapture the engine makes no call that could break
+// a capture, and moves no live data. Captures may overlap.
+//
+// A block from before the capture is not the graph's: the program must keep it
+// for as long as replays use it.
+func (e *Engine) BeginCapture(device int) error { return e.body.BeginCapture(device) }
+
+// EndCapture says that a capture is over.
+func (e *Engine) EndCapture(device int) error { return e.body.EndCapture(device) }
+
+// ReleaseGraph says that a graph's last replay has finished: the engine never
+// hears of replays, so the caller must have waited. The graph's pages become
+// cache as its blocks are freed. A graph that has no memory is ignored.
+func (e *Engine) ReleaseGraph(device int, name Graph) error { return e.body.ReleaseGraph(device, name) }
+
+// AllocAt makes a block of free memory that r.Graph owns, at the given address,
+// with its contents as they are. It is for a runtime that restores the state in
+// which a capture left the graph's memory, and that has ordered its own work.
+func (e *Engine) AllocAt(r Request, at Ptr) (Block, error) { return e.body.AllocAt(r, at) }
 
 // AllowPeer lets kernels on peer use all the memory of device, now and later.
-func (e *Engine) AllowPeer(device, peer int) error {
-	return e.withPool(device, func(p *pool) error {
-		if peer == device || slices.Contains(p.peers, peer) {
-			return nil
-		}
-		if p.device != nil {
-			if err := p.admit(peer); err != nil {
-				return p.named(fmt.Errorf("giving gpu %d access: %w", peer, err))
-			}
-		}
-		p.peers = append(p.peers, peer)
-		return nil
-	})
+func (e *Engine) AllowPeer(device, peer int) error { return e.body.AllowPeer(device, peer) }
+
+// Trim gives back every cached page above the policy's floor, on one device or
+// AllDevices. It waits for the work that is queued on them.
+func (e *Engine) Trim(ctx context.Context, device int) error { return e.body.Trim(ctx, device) }
+
+// Pause moves all live data to the host and gives all device memory back, under
+// any policy. Pointers stay valid. No other thread may submit GPU work until it
+// returns. If the host lacks the room, it returns an *OutOfMemoryError.
+func (e *Engine) Pause(ctx context.Context) error { return e.body.Pause(ctx) }
+
+// Resume brings back what Pause moved, on the same terms. What finds no room
+// stays on the host, usable, and is reported by a *ResumeError. Data that had
+// spilled before the pause comes back too, into any room that is left.
+func (e *Engine) Resume(ctx context.Context) error { return e.body.Resume(ctx) }
+
+// SetLimit changes the cap on what one device's pool holds, or with AllDevices
+// every pool's, present and future. A limit below what is live drops the cache
+// and refuses growth; it never destroys data.
+func (e *Engine) SetLimit(device int, limit Limit) error { return e.body.SetLimit(device, limit) }
+
+// Swap puts every pool, present and future, under another policy, or with nil
+// under the plain fallback. The policy starts and makes its plans aside, while
+// allocation goes on. If any of that fails, the old one stays in charge.
+func (e *Engine) Swap(ctx context.Context, policy Policy) error { return e.body.Swap(ctx, policy) }
+
+// Stats describes every pool that has a context, by device.
+func (e *Engine) Stats() []Stats { return e.body.Stats() }
+
+// Totals is one device's main figures, or zero if its pool has no context.
+func (e *Engine) Totals(device int) Totals { return e.body.Totals(device) }
+
+// ResetPeaks starts the peaks of Totals afresh, on one device or AllDevices. Those of Stats stay.
+func (e *Engine) ResetPeaks(device int) { e.body.ResetPeaks(device) }
+
+// Decisions is the last few of one device's policy, oldest first. Ticks that changed nothing are left out.
+func (e *Engine) Decisions(device int) []Decision { return e.body.Decisions(device) }
+
+// Find returns the live block that holds an address, on one device or AllDevices.
+// It takes constant time for a block's first address, and walks the blocks for any other.
+func (e *Engine) Find(device int, at Ptr) (info BlockInfo, found bool) {
+	return e.body.Find(device, at)
 }
 
-func (p *pool) admit(peer int) error {
-	err := p.device.AllowPeer(peer)
-	p.eachSlot(func(r *region, i int) {
-		if err == nil && !r.slots[i].stale {
-			err = p.device.SetAccess(r.addrOf(i), r.arena.class.bytes())
-		}
-	})
-	return err
-}
+// Blocks lists the live blocks of one device or AllDevices, by address.
+func (e *Engine) Blocks(device int) []BlockInfo { return e.body.Blocks(device) }
 
-// eachSlot visits every slot that has a page.
-func (p *pool) eachSlot(visit func(r *region, i int)) {
-	for _, a := range p.arenas {
-		for _, r := range a.regions {
-			for i := range r.slots {
-				if r.slots[i].page != nil {
-					visit(r, i)
-				}
-			}
-		}
-	}
-}
+// Close waits for queued work and gives everything back to the driver, live
+// blocks too. A second Close does nothing.
+func (e *Engine) Close() error { return e.body.Close() }

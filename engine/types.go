@@ -1,145 +1,57 @@
 package engine
 
-import (
-	"time"
+import "github.com/gpupolicy/gpupolicy/internal/alloc"
 
-	"github.com/hashicorp/go-hclog"
+// What an Engine takes and returns. The fields are documented where each type is defined.
+type (
+	// Options configure an Engine. Only Driver is required.
+	Options = alloc.Options
+	// A Policy is a strategy with its settings. Package hostabi makes one from a .wasm file.
+	Policy = alloc.Policy
+	// A Clock is the engine's only source of time. Package sim has a virtual one.
+	Clock = alloc.Clock
+	// A Limit caps held memory in Bytes or as a Share of the card. The zero value is none.
+	Limit = alloc.Limit
+	// A Request asks for device memory.
+	Request = alloc.Request
+	// Graph is the caller's name, other than zero, for the memory of a CUDA graph.
+	Graph = alloc.Graph
+	// A Block is allocated memory, aligned to 512 bytes. The zero Block is the null block.
+	Block = alloc.Block
+	// BlockInfo describes a live block.
+	BlockInfo = alloc.BlockInfo
+	// Stats is the state of one device's pool.
+	Stats = alloc.Stats
+	// Totals is the part of Stats that is cheap enough to read at every step of a job.
+	Totals = alloc.Totals
+	// Usage is the memory of one client or tag.
+	Usage = alloc.Usage
+	// A Decision is one question to the policy and what came of it, worded for a person.
+	Decision = alloc.Decision
+
+	// An OutOfMemoryError is a refused request, with who had the card at that moment.
+	OutOfMemoryError = alloc.OutOfMemoryError
+	// A ResumeError says how much data Resume left on the host.
+	ResumeError = alloc.ResumeError
+	// A PolicyError is a policy's fault, from Swap or with Options.Strict.
+	PolicyError = alloc.PolicyError
 )
 
-// Options configure an Engine. Only Driver is required.
-type Options struct {
-	Driver Driver
-	// Policy makes the decisions. With none, the plain fallback does.
-	Policy Policy
-	// Limit caps what each device's pool holds.
-	Limit Limit
-	// Exclusive promises that no other thread submits GPU work while one is
-	// allocating, which lets any live page move to the host inside Alloc.
-	Exclusive bool
-	// Strict makes Alloc return a policy's fault where it would otherwise fall back.
-	Strict bool
-	// Clock defaults to the system's.
-	Clock Clock
-	// Logger defaults to one that drops everything.
-	Logger hclog.Logger
-	// Explain is told of each decision. It runs under the pool's lock, so it
-	// must be quick and must not call the Engine.
-	Explain func(Decision)
-}
-
-// A Limit is the operator's cap on the device memory that a pool holds. The
-// zero value is no limit; with both fields set, the lower one holds.
-type Limit struct {
-	Bytes uint64
-	Share float64 // of the card's total, above 0 and up to 1
-}
-
 // AllDevices stands for every device, in use or not, where a method says so.
-const AllDevices = -1
+const AllDevices = alloc.AllDevices
 
-// A Request asks for device memory.
-type Request struct {
-	Size   uint64
-	Device int
-	// Stream is where the block will be used first.
-	Stream Stream
-	// Client names the library that asks, and Tag what the block is for. Both
-	// show in Stats and in reports, and a policy's rules match on them. Each is
-	// at most 128 bytes long. The engine keeps copies, never these strings.
-	Client, Tag string
-	// Evictable lets the block move to the host whenever it is not pinned.
-	Evictable bool
-	// Graph is the CUDA graph that the block belongs to, or zero.
-	Graph Graph
-}
-
-// Graph is the caller's name, other than zero, for the memory of one CUDA
-// graph or of several that share it.
-type Graph uint64
-
-// A Block is allocated memory, aligned to 512 bytes. The zero Block is the null block.
-//
-// Device and Ptr are enough to name a block. One that Alloc returned also
-// catches a second free after its address has been given out again, so it is not
-// equal to a Block made from its three fields.
-type Block struct {
-	Device int
-	Ptr    Ptr
-	Size   uint64
-	serial uint64
-}
-
-// BlockInfo describes a live block.
-type BlockInfo struct {
-	Block
-	Client, Tag string
-	Graph       Graph
-	// Host is how much of the block lies on host pages.
-	Host uint64
-}
-
-// Stats is the state of one device's pool. Memory is in bytes.
-type Stats struct {
-	Device int    `json:"device"`
-	Name   string `json:"name"`
-	UUID   string `json:"uuid"`
-	Policy string `json:"policy"`
-	Paused bool   `json:"paused"`
-
-	Total    uint64 `json:"total_bytes"`     // of the card
-	Limit    uint64 `json:"limit_bytes"`     // the operator's cap on Held; 0 for none
-	Ceiling  uint64 `json:"ceiling_bytes"`   // the policy's cap on Held; 0 for none
-	Live     uint64 `json:"live_bytes"`      // asked for and not freed, wherever it lies
-	Held     uint64 `json:"held_bytes"`      // device memory that the pool has from the driver
-	Cached   uint64 `json:"cached_bytes"`    // the part of Held on pages with no live block
-	Host     uint64 `json:"host_bytes"`      // the part of Live on host pages
-	HostHeld uint64 `json:"host_held_bytes"` // pinned host memory that the pool has
-	Charged  uint64 `json:"charged_bytes"`   // mapped by the program itself, and charged to the limit
-
-	PeakLive uint64 `json:"peak_live_bytes"`
-	PeakHeld uint64 `json:"peak_held_bytes"`
-	PeakHost uint64 `json:"peak_host_bytes"`
-
-	Allocations  uint64 `json:"allocations"` // requests served
-	Frees        uint64 `json:"frees"`
-	Refusals     uint64 `json:"failed_allocations"`
-	PageMoves    uint64 `json:"page_moves"`     // cached pages moved to another address
-	Evicted      uint64 `json:"evicted_bytes"`  // live data moved to the host, in all
-	Restored     uint64 `json:"restored_bytes"` // and brought back
-	PolicyCalls  uint64 `json:"policy_calls"`
-	PolicyFaults uint64 `json:"policy_faults"`
-
-	// LastFault is the cause of the latest policy fault, and LastRefusal the
-	// text of the latest out-of-memory error.
-	LastFault   string `json:"last_fault,omitempty"`
-	LastRefusal string `json:"last_refusal,omitempty"`
-
-	// Clients and Tags split Live. Requests with no name count under "".
-	Clients map[string]Usage `json:"clients"`
-	Tags    map[string]Usage `json:"tags"`
-}
-
-// Totals is the part of Stats that is cheap enough to read at every step of a job.
-type Totals struct {
-	Total, Limit, Charged        uint64
-	Live, Held, Cached, Host     uint64
-	Allocations, Frees, Refusals uint64
-	// PeakLive and PeakHeld count from the last ResetPeaks.
-	PeakLive, PeakHeld uint64
-}
-
-// Usage is the memory of one client or tag.
-type Usage struct {
-	Live     uint64 `json:"live_bytes"`
-	PeakLive uint64 `json:"peak_live_bytes"`
-}
-
-// A Decision is one question to the policy and what came of it, worded for a person.
-type Decision struct {
-	Device int           `json:"device"`
-	At     time.Duration `json:"at_ns"` // since the engine started
-	Hook   string        `json:"hook"`
-	Saw    string        `json:"saw"`
-	Said   string        `json:"said"`
-	Did    string        `json:"did"`
-}
+// The errors of an Engine, to be tested with errors.Is.
+var (
+	// ErrOutOfMemory matches every *OutOfMemoryError and *ResumeError.
+	ErrOutOfMemory = alloc.ErrOutOfMemory
+	// ErrInvalid matches a bad argument, policy, setting or limit. Nothing has changed.
+	ErrInvalid = alloc.ErrInvalid
+	// ErrUnknownBlock means that a block was freed already, or never came from this pool.
+	ErrUnknownBlock = alloc.ErrUnknownBlock
+	// ErrNotEvictable is the answer of Pin and Unpin for an ordinary block. It matches ErrInvalid.
+	ErrNotEvictable = alloc.ErrNotEvictable
+	// ErrNotPinned is the answer of an Unpin that no Pin matches. It matches ErrInvalid.
+	ErrNotPinned = alloc.ErrNotPinned
+	// ErrClosed is the answer of the calls that can fail, after Close.
+	ErrClosed = alloc.ErrClosed
+)

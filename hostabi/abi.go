@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gpupolicy/gpupolicy/internal/wasmguard"
-	"github.com/gpupolicy/gpupolicy/internal/wasmvm"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wasmguard"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wasmvm"
 )
 
 const (

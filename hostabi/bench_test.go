@@ -12,10 +12,10 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/hostabi"
-	"github.com/gpupolicy/gpupolicy/internal/simgpu"
-	"github.com/gpupolicy/gpupolicy/internal/units"
-	"github.com/gpupolicy/gpupolicy/internal/wasmtest"
-	"github.com/gpupolicy/gpupolicy/internal/wire"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/simgpu"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
+	"github.com/gpupolicy/gpupolicy/internal/testing/wasmtest"
 	"github.com/gpupolicy/gpupolicy/policies"
 )
 

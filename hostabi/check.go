@@ -3,10 +3,10 @@ package hostabi
 import (
 	"time"
 
-	"github.com/gpupolicy/gpupolicy/internal/units"
-	"github.com/gpupolicy/gpupolicy/internal/wasmguard"
-	"github.com/gpupolicy/gpupolicy/internal/wasmvm"
-	"github.com/gpupolicy/gpupolicy/internal/wire"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wasmguard"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wasmvm"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
 // A Trial is what an instance used to start and to answer one sample question of each active hook.

@@ -3,7 +3,7 @@ package hostabi
 import (
 	"fmt"
 
-	"github.com/gpupolicy/gpupolicy/internal/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 )
 
 // ErrInvalid matches every *ModuleError and *SettingError: input that the user has to fix.

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/gpupolicy/gpupolicy/hostabi"
-	. "github.com/gpupolicy/gpupolicy/internal/wasmtest"
+	. "github.com/gpupolicy/gpupolicy/internal/testing/wasmtest"
 )
 
 // FuzzLoad holds that any file is refused, or answers, or faults: nothing else happens to the host.

@@ -13,9 +13,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/hostabi"
-	"github.com/gpupolicy/gpupolicy/internal/replay"
-	"github.com/gpupolicy/gpupolicy/internal/trace"
-	. "github.com/gpupolicy/gpupolicy/internal/wasmtest"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/replay"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
+	. "github.com/gpupolicy/gpupolicy/internal/testing/wasmtest"
 )
 
 const rounds = 6

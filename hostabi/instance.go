@@ -7,9 +7,9 @@ import (
 
 	"github.com/tetratelabs/wazero/api"
 
-	"github.com/gpupolicy/gpupolicy/internal/units"
-	"github.com/gpupolicy/gpupolicy/internal/wasmvm"
-	"github.com/gpupolicy/gpupolicy/internal/wire"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wasmvm"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
 var errInstanceClosed = errors.New("the policy's instance is closed")

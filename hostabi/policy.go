@@ -20,8 +20,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/wasmvm"
-	"github.com/gpupolicy/gpupolicy/internal/wire"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wasmvm"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
 // Options are the choices of Load. The zero value is ready to use.

@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/gpupolicy/gpupolicy/hostabi"
-	. "github.com/gpupolicy/gpupolicy/internal/wasmtest"
-	"github.com/gpupolicy/gpupolicy/internal/wire"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
+	. "github.com/gpupolicy/gpupolicy/internal/testing/wasmtest"
 )
 
 const wasi = "wasi_snapshot_preview1"

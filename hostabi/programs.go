@@ -8,8 +8,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/gpupolicy/gpupolicy/internal/wasmguard"
-	"github.com/gpupolicy/gpupolicy/internal/wasmvm"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wasmguard"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wasmvm"
 )
 
 // shelfSize is enough for a swap back, or for comparing the shipped policies with one more.

@@ -3,7 +3,7 @@ package hostabi
 import (
 	"fmt"
 
-	"github.com/gpupolicy/gpupolicy/internal/wire"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
 // start makes an instance and takes it up to its first hook. The first instance of a

@@ -15,4 +15,4 @@ build/bench/pair: bench/pair/c_api.cpp capi/gpupolicy.h
 
 GPU_TARGETS += test-gpu-soak
 test-gpu-soak:
-	GPUPOLICY_TEST_GPU=1 go test -count 1 -v ./internal/soak -soak 3m
+	GPUPOLICY_TEST_GPU=1 go test -count 1 -v ./internal/testing/soak -soak 3m

@@ -1,6 +1,6 @@
 # The fake driver, for tests that are not written in Go.
-build/fake/libcuda.so.1: $(shell find internal/fakecuda/csrc -type f)
-	$(MAKE) -B -C internal/fakecuda/csrc OUT=../../../build/fake
+build/fake/libcuda.so.1: $(shell find internal/testing/fakecuda/csrc -type f)
+	$(MAKE) -B -C internal/testing/fakecuda/csrc OUT=../../../../build/fake
 
 .PHONY: test-gorgonia test-gpu-gorgonia test-gpu-devices bench-host-pages
 
@@ -29,7 +29,7 @@ test-gpu-gorgonia: build/gorgonia.test
 
 # One package at a time: some tests count the card's free memory.
 test-gpu-devices:
-	GPUPOLICY_TEST_GPU=1 go test -p 1 -count 1 ./internal/conformance ./internal/verify
+	GPUPOLICY_TEST_GPU=1 go test -p 1 -count 1 ./internal/testing/conformance ./internal/gpu/verify
 
 bench-host-pages:
-	GPUPOLICY_TEST_GPU=1 go test -run '^$$' -bench HostPages -benchtime 10x ./internal/conformance
+	GPUPOLICY_TEST_GPU=1 go test -run '^$$' -bench HostPages -benchtime 10x ./internal/testing/conformance

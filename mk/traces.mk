@@ -2,7 +2,7 @@
 
 GPU_TARGETS += test-gpu-against-sim
 test-gpu-against-sim:
-	GPUPOLICY_TEST_GPU=1 go test -count 1 -v -run OnARealCard ./internal/replay
+	GPUPOLICY_TEST_GPU=1 go test -count 1 -v -run OnARealCard ./internal/scenario/replay
 
 bench-replay:
 	go test -run '^$$' -bench 'SnapshotAgainstPickleLoad|MillionAllocations' -benchtime 3x -timeout 20m ./cmd/gpupolicy
@@ -12,4 +12,4 @@ bench-replay:
 CI_TARGETS += test-page
 test-page:
 	command -v chromium || { apt-get update -qq && apt-get install -qq --no-install-recommends chromium fonts-dejavu-core; } >/dev/null
-	GPUPOLICY_TEST_BROWSER=chromium go test -count 1 -run InABrowser ./internal/report
+	GPUPOLICY_TEST_BROWSER=chromium go test -count 1 -run InABrowser ./internal/scenario/render

@@ -18,8 +18,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gpupolicy/gpupolicy/internal/units"
-	"github.com/gpupolicy/gpupolicy/internal/wasmguard"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wasmguard"
 )
 
 // Default is the policy that runs when none is named.

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/hostabi"
-	"github.com/gpupolicy/gpupolicy/internal/scaffold"
-	"github.com/gpupolicy/gpupolicy/internal/wire"
+	"github.com/gpupolicy/gpupolicy/internal/ops/scaffold"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
 // BenchmarkGrow is one metered decision, records included, of the policy that "gpupolicy new" writes.

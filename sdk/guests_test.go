@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/gpupolicy/gpupolicy/hostabi"
-	"github.com/gpupolicy/gpupolicy/internal/scaffold"
-	"github.com/gpupolicy/gpupolicy/internal/wire"
+	"github.com/gpupolicy/gpupolicy/internal/ops/scaffold"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
 // A testGuest is a module and the file of what it must answer.

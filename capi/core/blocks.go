@@ -11,8 +11,9 @@ import (
 	"unsafe"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/host"
-	"github.com/gpupolicy/gpupolicy/internal/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/alloc"
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/embedding"
 )
 
 // borrow views C's text without copying it. The engine keeps its own copy of each name.
@@ -73,7 +74,7 @@ func coreAllocAt(r *C.core_request, ptr C.uint64_t, message **C.char) C.int {
 }
 
 // locate names the block at ptr, on a device that the caller may not know.
-func locate(device C.int, ptr C.uint64_t) (*engine.Engine, engine.Block, error) {
+func locate(device C.int, ptr C.uint64_t) (*alloc.Engine, engine.Block, error) {
 	block := engine.Block{Device: int(device), Ptr: engine.Ptr(ptr)}
 	if pool := current.Load(); pool != nil {
 		if block.Device != engine.AllDevices {
@@ -126,7 +127,7 @@ func actOnBlock(action C.core_action, device C.int, ptr C.uint64_t, on engine.St
 	return pool.RecordStream(block, on)
 }
 
-func actOnDevice(pool *host.Pool, action C.core_action, device int, argument C.uint64_t) error {
+func actOnDevice(pool *embedding.Pool, action C.core_action, device int, argument C.uint64_t) error {
 	ctx := context.Background()
 	switch action {
 	case C.CORE_KEEP_STREAM:

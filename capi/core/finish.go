@@ -14,13 +14,13 @@ import (
 	"strings"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/host"
-	"github.com/gpupolicy/gpupolicy/internal/units"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/embedding"
 )
 
 // finishOnRequest serves table.c's finish. The memory stays mapped, since
 // destructors go on using and freeing it.
-func finishOnRequest(pool *host.Pool) {
+func finishOnRequest(pool *embedding.Pool) {
 	C.core_expect_finish()
 	go func() {
 		for first := true; ; first = false {

@@ -11,7 +11,7 @@ import (
 	"unsafe"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/units"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
 )
 
 // Looking does not open the pool, so that a later open still has its say.

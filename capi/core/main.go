@@ -17,7 +17,7 @@ import (
 	"errors"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 )
 
 func main() {}

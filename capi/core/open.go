@@ -19,14 +19,14 @@ import (
 	"unsafe"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/host"
-	"github.com/gpupolicy/gpupolicy/internal/invalid"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/embedding"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 )
 
 var (
 	// current is the process's pool, or nil. It is never closed.
-	current atomic.Pointer[host.Pool]
+	current atomic.Pointer[embedding.Pool]
 
 	opening sync.Mutex
 	// chosen is what the first open with options asked for. Guarded by opening.
@@ -34,7 +34,7 @@ var (
 )
 
 // openPool returns the pool, and opens it from the environment if need be.
-func openPool() (*host.Pool, error) {
+func openPool() (*embedding.Pool, error) {
 	if pool := current.Load(); pool != nil {
 		return pool, nil
 	}
@@ -60,7 +60,7 @@ func open(args *settings.Arguments) error {
 	switch {
 	case err != nil:
 	case pool == nil:
-		if pool, err = host.Open(wanted, host.Options{}); err == nil {
+		if pool, err = embedding.Open(wanted, embedding.Options{}); err == nil {
 			finishOnRequest(pool)
 			current.Store(pool)
 		}
@@ -76,7 +76,7 @@ func open(args *settings.Arguments) error {
 }
 
 // join applies arguments to a pool that opened itself from the environment.
-func join(pool *host.Pool, given settings.Arguments, wanted settings.Settings) error {
+func join(pool *embedding.Pool, given settings.Arguments, wanted settings.Settings) error {
 	have := pool.Settings()
 	fixed := have // with those of the arguments that cannot change once it is open
 	if given.Exclusive != nil {
@@ -94,7 +94,7 @@ func join(pool *host.Pool, given settings.Arguments, wanted settings.Settings) e
 	named := given.Policy != "" || given.Module != nil || len(given.Set) > 0
 	running := have.Policy.Value == wanted.Policy.Value && maps.Equal(have.PolicySettings(), wanted.PolicySettings())
 	if named && !running {
-		change := host.Change{Module: given.Module, Set: wanted.PolicySettings(), From: settings.FromArgument}
+		change := embedding.Change{Module: given.Module, Set: wanted.PolicySettings(), From: settings.FromArgument}
 		if given.Module == nil {
 			change.Policy = wanted.Policy.Value
 		}
@@ -213,7 +213,7 @@ func coreSwap(policy *C.gpupolicy_options, message **C.char) C.int {
 	}
 	pool, err := openPool()
 	if err == nil {
-		change := host.Change{Policy: args.Policy, Module: args.Module, Set: args.Set, From: settings.FromArgument}
+		change := embedding.Change{Policy: args.Policy, Module: args.Module, Set: args.Set, From: settings.FromArgument}
 		err = pool.Swap(context.Background(), change)
 	}
 	return status(err, message)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/gpupolicy/gpupolicy/internal/wasmtest"
+	"github.com/gpupolicy/gpupolicy/internal/testing/wasmtest"
 )
 
 // Scripts find some tiny modules under $MODULES.

@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpupolicy/gpupolicy/internal/replay"
-	"github.com/gpupolicy/gpupolicy/internal/report"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
-	"github.com/gpupolicy/gpupolicy/internal/trace"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/render"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/replay"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
 )
 
 // sample was written by PyTorch 2.11 on an H100: ResNet-18 training, fed by two side streams.
@@ -89,9 +89,9 @@ func (c *compareCommand) run(args []string) error {
 		return err
 	}
 	if *c.json {
-		return printJSON(c.cmd, report.Summarize(comparison))
+		return printJSON(c.cmd, render.Summarize(comparison))
 	}
-	return report.WriteComparison(c.cmd.OutOrStdout(), comparison)
+	return render.WriteComparison(c.cmd.OutOrStdout(), comparison)
 }
 
 // checkPagePath fails before the work rather than after it, and keeps a slip from destroying a trace.
@@ -127,7 +127,7 @@ func (c *compareCommand) writePage(comparison *replay.Comparison) error {
 		return nil
 	}
 	var page bytes.Buffer
-	if err := report.WritePage(&page, comparison); err != nil {
+	if err := render.WritePage(&page, comparison); err != nil {
 		return err
 	}
 	return os.WriteFile(c.html, page.Bytes(), 0o666)

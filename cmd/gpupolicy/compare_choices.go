@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpupolicy/gpupolicy/internal/replay"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
-	"github.com/gpupolicy/gpupolicy/internal/trace"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/replay"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
 	"github.com/gpupolicy/gpupolicy/policies"
 )
 

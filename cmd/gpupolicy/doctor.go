@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpupolicy/gpupolicy/internal/doctor"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
-	"github.com/gpupolicy/gpupolicy/internal/units"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/ops/doctor"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 )
 
 func init() { addCommand(groupOperate, newDoctorCommand()) }

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/gpupolicy/gpupolicy/internal/fakecuda"
+	"github.com/gpupolicy/gpupolicy/internal/testing/fakecuda"
 )
 
 // A script gets the fake driver with "env LD_LIBRARY_PATH=$FAKE_DRIVER".

@@ -3,9 +3,9 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/gpupolicy/gpupolicy/internal/replay"
-	"github.com/gpupolicy/gpupolicy/internal/report"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/render"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/replay"
 )
 
 func init() { addCommand(groupChoose, newFitCommand()) }
@@ -57,7 +57,7 @@ func (c *fitCommand) run(path string) error {
 		return err
 	}
 	if *c.json {
-		return printJSON(c.cmd, report.SummarizeFit(fitting))
+		return printJSON(c.cmd, render.SummarizeFit(fitting))
 	}
-	return report.WriteFit(c.cmd.OutOrStdout(), fitting)
+	return render.WriteFit(c.cmd.OutOrStdout(), fitting)
 }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/hostabi"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
-	"github.com/gpupolicy/gpupolicy/internal/units"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 	"github.com/gpupolicy/gpupolicy/policies"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpupolicy/gpupolicy/internal/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 )
 
 // The exit codes other than 0.

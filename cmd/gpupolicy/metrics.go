@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpupolicy/gpupolicy/internal/control"
-	"github.com/gpupolicy/gpupolicy/internal/metrics"
+	"github.com/gpupolicy/gpupolicy/internal/ops/control"
+	"github.com/gpupolicy/gpupolicy/internal/ops/metrics"
 )
 
 func init() { addCommand(groupOperate, newMetricsCommand()) }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpupolicy/gpupolicy/internal/scaffold"
+	"github.com/gpupolicy/gpupolicy/internal/ops/scaffold"
 )
 
 func init() { addCommand(groupWrite, newNewCommand()) }

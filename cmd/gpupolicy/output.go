@@ -11,7 +11,7 @@ import (
 	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
 
-	"github.com/gpupolicy/gpupolicy/internal/units"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
 )
 
 // printJSON writes one indented value to standard output.

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/control"
-	"github.com/gpupolicy/gpupolicy/internal/nvml"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/nvml"
+	"github.com/gpupolicy/gpupolicy/internal/ops/control"
 )
 
 const shortestInterval = 100 * time.Millisecond

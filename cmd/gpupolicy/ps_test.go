@@ -7,9 +7,9 @@ import (
 	"github.com/mattn/go-runewidth"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/control"
-	"github.com/gpupolicy/gpupolicy/internal/nvml"
-	"github.com/gpupolicy/gpupolicy/internal/units"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/nvml"
+	"github.com/gpupolicy/gpupolicy/internal/ops/control"
 )
 
 func busyMachine(cards ...nvml.Card) psMachine {

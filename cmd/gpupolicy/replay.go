@@ -12,11 +12,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/replay"
-	"github.com/gpupolicy/gpupolicy/internal/report"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
-	"github.com/gpupolicy/gpupolicy/internal/trace"
-	"github.com/gpupolicy/gpupolicy/internal/units"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/render"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/replay"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
 )
 
 func init() { addCommand(groupChoose, newReplayCommand()) }
@@ -118,7 +118,7 @@ func (c *replayCommand) print(t *trace.Trace, result *replay.Result, decisions [
 			Decisions []explained `json:"decisions,omitempty"`
 		}{t.Name, t.Format, result, decisions})
 	} else {
-		err = report.WriteReplay(c.cmd.OutOrStdout(), t, result)
+		err = render.WriteReplay(c.cmd.OutOrStdout(), t, result)
 	}
 	if err == nil && result.Refused() > 0 {
 		return exitStatus(exitRefused)

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpupolicy/gpupolicy/internal/replay"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
-	"github.com/gpupolicy/gpupolicy/internal/trace"
-	"github.com/gpupolicy/gpupolicy/internal/units"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/replay"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
 )
 
 const traceHelp = `TRACE is a PyTorch memory snapshot, a PyTorch profiler trace, an RMM log or a

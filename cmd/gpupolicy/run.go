@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpupolicy/gpupolicy/internal/host"
-	"github.com/gpupolicy/gpupolicy/internal/invalid"
-	"github.com/gpupolicy/gpupolicy/internal/launch"
-	"github.com/gpupolicy/gpupolicy/internal/settings"
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/embedding"
+	"github.com/gpupolicy/gpupolicy/internal/ops/launch"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 )
 
 func init() { addCommand(groupOperate, newRunCommand()) }
@@ -71,7 +71,7 @@ preallocation select "fraction". CUPY_GPU_MEMORY_LIMIT becomes the limit.`,
 func checkedPlan(args settings.Arguments) (*launch.Plan, error) {
 	plan, err := launch.Prepare(args, os.Environ())
 	if err == nil {
-		err = blameEnvironment(plan.Settings, host.Check(plan.Settings))
+		err = blameEnvironment(plan.Settings, embedding.Check(plan.Settings))
 	}
 	if errors.Is(err, invalid.Err) {
 		return nil, badInput(err)

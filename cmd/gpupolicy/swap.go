@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpupolicy/gpupolicy/internal/control"
-	"github.com/gpupolicy/gpupolicy/internal/host"
+	"github.com/gpupolicy/gpupolicy/internal/embedding"
+	"github.com/gpupolicy/gpupolicy/internal/ops/control"
 )
 
 func init() { addCommand(groupOperate, newSwapCommand()) }
@@ -29,7 +29,7 @@ over. If anything fails, the old policy stays in charge.`,
 		if err != nil {
 			return err
 		}
-		change, err := host.Prepare(host.Change{Policy: args[len(args)-1], Set: set}, newLogger(cmd))
+		change, err := embedding.Prepare(embedding.Change{Policy: args[len(args)-1], Set: set}, newLogger(cmd))
 		if err != nil {
 			return blameInput(err)
 		}

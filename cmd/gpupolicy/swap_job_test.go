@@ -17,11 +17,11 @@ import (
 	"testing"
 
 	"github.com/gpupolicy/gpupolicy"
-	"github.com/gpupolicy/gpupolicy/internal/control"
-	"github.com/gpupolicy/gpupolicy/internal/cudriver"
-	"github.com/gpupolicy/gpupolicy/internal/fakecuda"
-	"github.com/gpupolicy/gpupolicy/internal/units"
-	"github.com/gpupolicy/gpupolicy/internal/verify"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/cudriver"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/verify"
+	"github.com/gpupolicy/gpupolicy/internal/ops/control"
+	"github.com/gpupolicy/gpupolicy/internal/testing/fakecuda"
 )
 
 // With this variable set, the test binary is a job for the operator's commands to steer.

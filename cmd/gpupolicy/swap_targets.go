@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpupolicy/gpupolicy/internal/control"
-	"github.com/gpupolicy/gpupolicy/internal/invalid"
-	"github.com/gpupolicy/gpupolicy/internal/units"
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/ops/control"
 )
 
 // A steering is what swap, trim and limit share: a PID or --all, at most one

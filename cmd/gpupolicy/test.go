@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpupolicy/gpupolicy/internal/invalid"
-	"github.com/gpupolicy/gpupolicy/internal/replay"
-	"github.com/gpupolicy/gpupolicy/internal/report"
-	"github.com/gpupolicy/gpupolicy/internal/trace"
-	"github.com/gpupolicy/gpupolicy/internal/units"
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/render"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/replay"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
 )
 
 func init() { addCommand(groupWrite, newTestCommand()) }
@@ -131,7 +131,7 @@ func (c *testCommand) runOne(path string) (testOutcome, error) {
 func (c *testCommand) print(outcome testOutcome) {
 	out := c.cmd.OutOrStdout()
 	if outcome.Passed {
-		fmt.Fprintf(out, "ok    %s (%s)\n", units.Plain(outcome.Path), report.Count(outcome.Expectations, "expectation"))
+		fmt.Fprintf(out, "ok    %s (%s)\n", units.Plain(outcome.Path), render.Count(outcome.Expectations, "expectation"))
 		return
 	}
 	fmt.Fprintf(out, "FAIL  %s\n", units.Plain(outcome.Path))

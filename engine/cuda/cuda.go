@@ -19,7 +19,7 @@ import (
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/cudriver"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/cudriver"
 )
 
 // Why Open may fail, for errors.Is.

@@ -12,9 +12,9 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/engine/cuda"
-	"github.com/gpupolicy/gpupolicy/internal/fakecuda"
-	"github.com/gpupolicy/gpupolicy/internal/units"
-	"github.com/gpupolicy/gpupolicy/internal/verify"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/verify"
+	"github.com/gpupolicy/gpupolicy/internal/testing/fakecuda"
 )
 
 // These tests need a driver that misbehaves on request. Package conformance has the rest.

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/cudriver"
-	"github.com/gpupolicy/gpupolicy/internal/nvml"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/cudriver"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/nvml"
 )
 
 var (

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/cudriver"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/cudriver"
 )
 
 const (

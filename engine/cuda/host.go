@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/cudriver"
-	"github.com/gpupolicy/gpupolicy/internal/hostmem"
-	"github.com/gpupolicy/gpupolicy/internal/units"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/cudriver"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/hostmem"
 )
 
 // readingLife spares most policy calls the reading of several files in /proc and /sys.

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/cudriver"
-	"github.com/gpupolicy/gpupolicy/internal/units"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/cudriver"
 )
 
 const rangeAlignment = 16 * units.MiB

@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/cudriver"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/cudriver"
 )
 
 // standInID marks the ids that do not come from the driver, which counts from zero.

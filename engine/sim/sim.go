@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/simgpu"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/simgpu"
 )
 
 // A Card describes one simulated GPU. Memory is in bytes.

@@ -1,0 +1,257 @@
+package alloc
+
+import (
+	"context"
+	"slices"
+
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
+)
+
+// Alloc returns a block of at least r.Size bytes, ready for work on r.Stream.
+// Size 0 gives the null block. The first block on a device creates its context.
+//
+// A refusal is an *OutOfMemoryError. ctx ends a wait for memory or for a
+// stream's work, but not one for the whole device, as in exclusive mode.
+func (e *Engine) Alloc(ctx context.Context, r Request) (Block, error) {
+	if r.Size == 0 {
+		return Block{}, nil
+	}
+	p, err := e.poolOf(r.Device)
+	if err != nil {
+		return Block{}, err
+	}
+	lockBriefly(&p.mu)
+	if p.direct && r.Size <= p.info.Total {
+		var b binding
+		if p.bind(&r, &b) == nil {
+			if s := p.takeCached(&r, &b); s != nil {
+				block := p.commit(s, &r, &b)
+				p.mu.Unlock()
+				return block, nil
+			}
+		}
+	}
+	p.mu.Unlock()
+	return e.allocSlowly(ctx, p, r)
+}
+
+// A binding is what a request resolves to. It holds only while the lock is held.
+type binding struct {
+	account *account
+	lane    *lane
+	arena   *arena
+	size    uint64 // rounded
+}
+
+func (p *pool) bind(r *Request, b *binding) (err error) {
+	if b.account, err = p.accounts.of(r.Client, r.Tag); err != nil {
+		return err
+	}
+	if b.lane, err = p.laneOf(r.Stream); err != nil {
+		return err
+	}
+	b.size = b.account.round(r.Size)
+	class := sizeClass(bit(b.size > smallBlock))
+	switch {
+	case r.Graph != 0:
+		if r.Evictable {
+			return errEvictableInGraph
+		}
+		b.arena = p.graphOf(r.Graph).arenas[class]
+	case r.Evictable:
+		// Large pages are cheaper to move, but must not waste more than an eighth.
+		if large.times(large.pages(b.size))-b.size > b.size/8 {
+			class = small
+		}
+		b.arena, b.size = p.evictable[class], class.times(class.pages(b.size))
+	default:
+		b.arena = p.plain[class]
+	}
+	return nil
+}
+
+// takeCached is the fast path: a fit among what the stream may have at once, else a loan.
+func (p *pool) takeCached(r *Request, b *binding) *span {
+	if b.account.placement >= wire.PlaceHost || b.account.overspent(r.Size) != nil {
+		return nil
+	}
+	s := preferred(b.arena.ownIndex(b.lane).fit(b.size), b.arena.idle.fit(b.size))
+	if s == nil {
+		return p.borrow(r, b)
+	}
+	return p.carve(s, b.size)
+}
+
+// carve takes the start of an indexed span, and leaves the rest in its place.
+func (p *pool) carve(s *span, size uint64) *span {
+	x := s.index
+	x.remove(s)
+	if s.size > size {
+		x.insert(p.split(s, size))
+	}
+	return s
+}
+
+// commit makes a block of a span that is mapped throughout and in no index.
+func (p *pool) commit(s *span, r *Request, b *binding) Block {
+	p.sequence++
+	s.kind, s.asked, s.account, s.lane = liveSpan, r.Size, b.account, b.lane
+	s.born, s.bornAt, s.used, s.usedAt = p.sequence, p.now, p.sequence, p.now
+	slots := s.slots()
+	for i := range slots {
+		if slots[i].users++; slots[i].users == 1 {
+			p.countFree(b.arena, slots[i].where, -1)
+		}
+		s.spilled = s.spilled || slots[i].where == OnHost
+	}
+	if s.spilled {
+		p.recountHost(s)
+	}
+	p.blocks.add(s)
+	b.account.charge(r.Size)
+	p.allocations++
+	p.live += r.Size
+	p.notePeaks()
+	if p.recorder != nil {
+		p.record(Step{
+			Kind: StepAlloc, Ptr: uint64(s.addr), Size: r.Size, Stream: b.lane.number,
+			Client: b.account.client, Tag: b.account.tag, Evictable: r.Evictable, Graph: uint64(r.Graph),
+		})
+	}
+	return Block{Device: p.ordinal, Ptr: s.addr, Size: r.Size, serial: s.born}
+}
+
+// Free ends a block. Work already queued on stream, and on the streams given to
+// RecordStream, may go on using it; work on any other stream must be ordered
+// before that. The null block is ignored.
+func (e *Engine) Free(b Block, stream Stream) error {
+	if b.Ptr == 0 {
+		return nil
+	}
+	p, entry, s, err := e.lockBlock(b)
+	if err != nil {
+		return err
+	}
+	l := p.laneOrAny(stream)
+	p.blocks.remove(entry)
+	p.free(s, l)
+	if len(p.loose) == 0 && !p.over && p.live >= p.restoreBelow {
+		p.mu.Unlock()
+		return nil
+	}
+	if p.over && p.books[OnDevice].cachedBytes() > 0 {
+		p.catchUp()
+	}
+	p.unlock()
+	return nil
+}
+
+// lockBlock finds a live block. Unless it fails, the caller must unlock the pool.
+func (e *Engine) lockBlock(b Block) (p *pool, entry **span, s *span, err error) {
+	if p = e.existing(b.Device); p != nil {
+		lockBriefly(&p.mu)
+		if entry, s = p.blocks.find(b.Ptr); s != nil && !p.closed && (b.serial == 0 || b.serial == s.born) {
+			return p, entry, s, nil
+		}
+		p.mu.Unlock()
+	}
+	if e.closed.Load() {
+		return nil, nil, nil, ErrClosed
+	}
+	return nil, nil, nil, unknownBlock(b)
+}
+
+func (p *pool) free(s *span, l *lane) {
+	if p.recorder != nil {
+		p.record(Step{Kind: StepFree, Ptr: uint64(s.addr), Size: s.asked, Stream: l.number})
+	}
+	a := s.region.arena
+	if l == s.lane && len(s.users()) == 0 && !a.evictable && a.graph == nil {
+		// The stream has waited for the old fence, so its own mark covers that.
+		s.fence = append(s.fence[:0], p.mark(l))
+	} else {
+		p.fenceShared(s, l)
+	}
+	slots := s.slots()
+	for i := range slots {
+		if slots[i].users--; slots[i].users == 0 {
+			p.countFree(a, slots[i].where, 1)
+		}
+	}
+	s.account.refund(s.asked)
+	p.live -= s.asked
+	p.frees++
+	p.sequence++
+	s.kind, s.born, s.pins, s.used, s.usedAt = deviceSpan, 0, 0, p.sequence, p.now
+	if s.spilled {
+		p.host -= s.host
+		s.spilled, s.host = false, 0
+		p.loosen(s)
+	} else {
+		p.file(s)
+	}
+	p.wakeSleepers()
+}
+
+// fenceShared sets the fence of a block that more than one stream may have used, or a graph.
+func (p *pool) fenceShared(s *span, l *lane) {
+	a := s.region.arena
+	captured := a.reserved && p.captures > 0
+	marked := l.marked
+	own := p.mark(l)
+	if captured && l.capturing {
+		// Captured work does not run, and this stream will get no event later.
+		l.marked, own = marked, mark{l, marked}
+	}
+	s.fence.add(own)
+	for i, m := range s.fence {
+		if m.lane == l {
+			s.fence[0], s.fence[i] = m, s.fence[0]
+		}
+	}
+	s.fence.prune()
+	also := func(user *lane) {
+		switch {
+		case user == l:
+		case captured && !user.lasting:
+			s.fence.add(mark{user, user.marked}) // only to name the stream
+		default:
+			s.fence.add(p.markEarlier(user))
+		}
+	}
+	if s.lane.lasting {
+		also(s.lane)
+	}
+	for _, user := range s.users() {
+		user.users--
+		also(user)
+	}
+	if s.uses != nil {
+		*s.uses = (*s.uses)[:0]
+	}
+}
+
+// RecordStream says that work on another stream uses the block too, so that the
+// block is not reused before the work queued there by the time of its Free. The
+// stream must last until then, or be ended with StreamDone.
+func (e *Engine) RecordStream(b Block, stream Stream) error {
+	if b.Ptr == 0 {
+		return nil
+	}
+	p, _, s, err := e.lockBlock(b)
+	if err != nil {
+		return err
+	}
+	defer p.mu.Unlock()
+	l := p.laneOrAny(stream)
+	if slices.Contains(s.users(), l) {
+		return nil
+	}
+	if s.uses == nil {
+		s.uses = new([]*lane)
+	}
+	*s.uses = append(*s.uses, l)
+	l.users++
+	p.record(Step{Kind: StepUse, Ptr: uint64(s.addr), Size: s.asked, Stream: l.number})
+	return nil
+}

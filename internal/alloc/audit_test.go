@@ -1,0 +1,149 @@
+package alloc
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Audit works every figure of every pool out afresh from the spans and the page tables.
+func (e *Engine) Audit() error {
+	var errs []error
+	e.peek(AllDevices, func(p *pool) bool {
+		if p.device != nil {
+			errs = append(errs, p.audit())
+		}
+		return false
+	})
+	return errors.Join(errs...)
+}
+
+// LaneCount is how many streams a pool keeps a record of.
+func (e *Engine) LaneCount(device int) (count int) {
+	e.peek(device, func(p *pool) bool {
+		p.eachLane(func(*lane) { count++ })
+		return true
+	})
+	return count
+}
+
+type audit struct {
+	errs                 []error
+	live, host           uint64
+	blocks, stale, filed int
+	maps                 map[*page]int
+	owned                map[*page]bool
+	cached               [2][2]uint64
+}
+
+func (a *audit) check(ok bool, format string, args ...any) {
+	if !ok && len(a.errs) < 5 {
+		a.errs = append(a.errs, fmt.Errorf(format, args...))
+	}
+}
+
+func (p *pool) audit() error {
+	a := &audit{maps: map[*page]int{}, owned: map[*page]bool{}}
+	a.check(len(p.loose) == 0, "%d spans are loose", len(p.loose))
+	indexed := 0
+	for _, arena := range p.arenas {
+		var free [2]int
+		for _, r := range arena.regions {
+			a.region(p, r, &free)
+		}
+		a.check(free == arena.freePages, "an arena counts %v free pages and has %v", arena.freePages, free)
+		count := func(x *index) { x.each(0, func(*span) { indexed++ }) }
+		count(arena.holes)
+		for where := OnDevice; where <= OnHost; where++ {
+			arena.eachIndex(where, count)
+			if !arena.reserved {
+				a.cached[where][arena.class] += arena.class.times(free[where])
+			}
+		}
+	}
+	a.check(indexed == a.filed, "the indexes hold %d spans and the regions %d", indexed, a.filed)
+	a.check(a.blocks == p.blocks.count, "%d live spans, %d in the table", a.blocks, p.blocks.count)
+	a.check(a.stale == len(p.stale), "%d stale spans, %d listed", a.stale, len(p.stale))
+	a.check(a.live == p.live && a.host == p.host, "live %d and host %d, counted as %d and %d", a.live, a.host, p.live, p.host)
+	var byClient uint64
+	for _, t := range p.accounts.clients.all {
+		byClient += t.live
+	}
+	a.check(byClient == p.live, "the clients add up to %d of %d", byClient, p.live)
+	a.pages(p)
+	return errors.Join(a.errs...)
+}
+
+func (a *audit) region(p *pool, r *region, free *[2]int) {
+	users := make([]uint32, len(r.slots))
+	at := r.base
+	for s := r.first; s != nil; s = s.next {
+		a.check(s.addr == at && s.size > 0 && (s.next == nil || s.next.prev == s), "the spans break at %#x", at)
+		at = s.end()
+		switch s.kind {
+		case liveSpan:
+			a.blocks++
+			a.live += s.asked
+			a.host += s.host
+			_, found := p.blocks.find(s.addr)
+			a.check(found == s && s.index == nil && s.asked <= s.size, "block %#x is misfiled", s.addr)
+			for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
+				users[i]++
+				a.check(r.slots[i].page != nil && !r.slots[i].stale, "block %#x lacks a page", s.addr)
+			}
+		case staleSpan:
+			a.stale++
+		default:
+			a.filed++
+			kind, size := r.backing(s.addr, s.size)
+			a.check(kind == s.kind && size == s.size && s.index != nil, "free span %#x is of kind %d over %d", s.addr, s.kind, kind)
+		}
+	}
+	a.check(at == r.base+Ptr(r.size), "the spans end at %#x", at)
+	for i, sl := range r.slots {
+		a.check(sl.users == users[i], "page %#x counts %d users and has %d", r.addrOf(i), sl.users, users[i])
+		if sl.page == nil {
+			continue
+		}
+		if a.maps[sl.page]++; sl.stale {
+			continue
+		}
+		a.own(sl.page)
+		if sl.users == 0 {
+			free[sl.where]++
+		}
+	}
+}
+
+func (a *audit) own(pg *page) {
+	a.check(!a.owned[pg] && !pg.doomed, "page %d has two owners", pg.handle)
+	a.owned[pg] = true
+	a.maps[pg] += 0
+}
+
+func (a *audit) pages(p *pool) {
+	for _, pg := range p.quarantine {
+		a.own(pg)
+	}
+	for where := range p.books {
+		for _, class := range sizeClasses {
+			for _, pg := range p.books[where].spare[class] {
+				a.own(pg)
+				a.cached[where][class] += class.bytes()
+			}
+		}
+	}
+	var held, draining [2]uint64
+	for pg, maps := range a.maps {
+		a.check(maps == pg.maps, "page %d counts %d mappings and has %d", pg.handle, pg.maps, maps)
+		a.check(a.owned[pg] || pg.doomed, "page %d is lost", pg.handle)
+		held[pg.where] += pg.class.bytes()
+		if pg.doomed {
+			draining[pg.where] += pg.class.bytes()
+		}
+	}
+	for where, books := range p.books {
+		a.check(books.held == held[where] && books.draining == draining[where] && books.cached == a.cached[where],
+			"location %d: held %d, draining %d and cached %v are counted as %d, %d and %v",
+			where, held[where], draining[where], a.cached[where], books.held, books.draining, books.cached)
+	}
+}

@@ -1,0 +1,68 @@
+package alloc
+
+import (
+	"context"
+
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
+)
+
+func (e *Engine) Owns(address uint64) (owned bool) {
+	e.peek(AllDevices, func(p *pool) bool {
+		owned = p.regionAt(Ptr(address)) != nil
+		return owned
+	})
+	return owned
+}
+
+func (e *Engine) StopTicks() {
+	e.stopBackground()
+	e.timers.Lock() // waits for those that are under way
+	defer e.timers.Unlock()
+}
+
+func (e *Engine) Charge(ctx context.Context, device int, size uint64) error {
+	p, err := e.poolOf(device)
+	if err != nil || size == 0 {
+		return err
+	}
+	if err := e.lockOpen(p); err != nil {
+		return err
+	}
+	defer p.unlock()
+	p.catchUp()
+	books, limit := &p.books[OnDevice], p.limitBytes()
+	lacks := shortfall{cause: wire.CauseCard, bytes: above(size, p.info.Total)}
+	if lacks.bytes == 0 && limit != 0 {
+		lacks = shortfall{cause: wire.CauseLimit, bytes: above(books.inUse()+p.charged+size, limit)}
+	}
+	if lacks.bytes > 0 {
+		return p.outOfMemory(&request{Request: Request{Size: size, Device: device}}, &lacks)
+	}
+	p.charged += size
+	p.shed()
+	if limit != 0 {
+		if err := p.drain(ctx, OnDevice, above(books.held+p.charged, limit)); err != nil {
+			p.charged -= min(size, p.charged)
+			return p.named(err)
+		}
+	}
+	p.record(Step{Kind: StepCharged, Size: p.charged})
+	return nil
+}
+
+func (e *Engine) Discharge(device int, size uint64) {
+	// A pool that is closed, or was never opened, has nothing charged.
+	_ = e.eachOpen(max(device, 0), func(p *pool) error {
+		p.charged -= min(size, p.charged)
+		p.record(Step{Kind: StepCharged, Size: p.charged})
+		p.wakeSleepers()
+		return nil
+	})
+}
+
+func (p *pool) record(step Step) {
+	if p.recorder != nil {
+		p.step = step
+		p.recorder.Record(&p.step)
+	}
+}

@@ -1,0 +1,87 @@
+package alloc
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Close waits for queued work and gives everything back to the driver, live
+// blocks too. A second Close does nothing.
+func (e *Engine) Close() error {
+	e.policyMu.Lock()
+	defer e.policyMu.Unlock()
+	e.poolsMu.Lock()
+	already := e.closed.Swap(true)
+	e.poolsMu.Unlock()
+	if already {
+		return nil
+	}
+	e.stopBackground()
+	var errs []error
+	for i := range e.pools {
+		if p := e.pools[i].Load(); p != nil {
+			errs = append(errs, p.named(p.close()))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (p *pool) close() error {
+	p.mu.Lock()
+	p.closed, p.direct = true, false
+	p.ticker.cancel()
+	p.chores.cancel()
+	p.wakeSleepers()
+	p.mu.Unlock()
+	p.waiters.Wait()
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.device == nil {
+		return nil
+	}
+	errs := []error{p.advisor.stop()}
+	if err := persist(p.device.Synchronize); err != nil && p.captures > 0 {
+		return fmt.Errorf("cannot wait for the device during a capture, so its memory stays: %w", err)
+	} else if err != nil {
+		// The context is dead, so nothing runs that an unmap could hurt.
+		errs = append(errs, fmt.Errorf("waiting for the device: %w", err))
+	}
+	p.eachLane(func(l *lane) { p.finish(l, l.epoch) })
+	errs = append(errs, p.releaseEverything(), persist(p.device.Close))
+	return errors.Join(errs...)
+}
+
+// releaseEverything goes on after a failure, and returns the first.
+func (p *pool) releaseEverything() error {
+	first := p.remap()
+	try := func(what string, call func() error) {
+		if err := persist(call); err != nil && first == nil {
+			first = fmt.Errorf("%s: %w", what, err)
+		}
+	}
+	pages := p.quarantine
+	for where := range p.books {
+		for _, class := range sizeClasses {
+			pages = p.takeSpare(pages, Location(where), class, len(p.books[where].spare[class]))
+		}
+	}
+	p.eachSlot(func(r *region, i int) {
+		pg := r.slots[i].page
+		try("unmapping a page", func() error { return p.device.Unmap(r.addrOf(i), pg.class.bytes()) })
+		pages = append(pages, pg)
+	})
+	released := make(map[*page]bool, len(pages))
+	for _, pg := range pages {
+		if !released[pg] {
+			released[pg] = true
+			try("releasing a page", func() error { return p.releasePage(pg) })
+		}
+	}
+	for _, a := range p.arenas {
+		for _, r := range a.regions {
+			try("freeing addresses", func() error { return p.device.FreeAddresses(r.base, r.size) })
+		}
+	}
+	return first
+}

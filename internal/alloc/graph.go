@@ -1,0 +1,149 @@
+package alloc
+
+import (
+	"slices"
+
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+)
+
+var errEvictableInGraph = invalid.Errorf("a graph's block cannot be evictable")
+
+// A graph owns every page that its blocks have lain on, because each replay uses
+// the addresses of the capture, whether or not those blocks are still live.
+type graph struct {
+	name   Graph
+	arenas [2]*arena
+}
+
+func (p *pool) graphOf(name Graph) *graph {
+	g := p.graphs[name]
+	if g == nil {
+		g = &graph{name: name, arenas: [2]*arena{p.newArena(small, 256*units.MiB), p.newArena(large, 16*units.GiB)}}
+		for _, a := range g.arenas {
+			a.graph, a.reserved = g, true
+		}
+		p.graphs[name] = g
+	}
+	return g
+}
+
+// BeginCapture says that a stream of the device is about to be captured into a
+// graph. Until the matching EndCapture the engine makes no call that could break
+// a capture, and moves no live data. Captures may overlap.
+//
+// A block from before the capture is not the graph's: the program must keep it
+// for as long as replays use it.
+func (e *Engine) BeginCapture(device int) error {
+	p, err := e.poolOf(device)
+	if err != nil {
+		return err
+	}
+	err = p.locked(func(p *pool) error {
+		if p.device != nil {
+			p.pollLanes() // the last chance to record events, without which the cache is out of reach
+		}
+		p.captures++
+		e.captures.Add(1)
+		p.record(Step{Kind: StepBeginCapture})
+		return nil
+	})
+	p.synchronizing.Lock()
+	defer p.synchronizing.Unlock()
+	return err
+}
+
+// EndCapture says that a capture is over.
+func (e *Engine) EndCapture(device int) error {
+	return e.withPool(device, func(p *pool) error {
+		if p.captures == 0 {
+			return p.named(invalid.Errorf("no capture was begun"))
+		}
+		p.record(Step{Kind: StepEndCapture})
+		e.captures.Add(-1)
+		if p.captures--; p.captures == 0 && p.device != nil {
+			for _, a := range p.arenas {
+				if a.reserved {
+					p.settle(a)
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// ReleaseGraph says that a graph's last replay has finished: the engine never
+// hears of replays, so the caller must have waited. The graph's pages become
+// cache as its blocks are freed. A graph that has no memory is ignored.
+func (e *Engine) ReleaseGraph(device int, name Graph) error {
+	return e.eachOpen(device, func(p *pool) error {
+		g := p.graphs[name]
+		if g == nil {
+			return nil
+		}
+		p.record(Step{Kind: StepReleaseGraph, Graph: uint64(name)})
+		delete(p.graphs, name)
+		for _, a := range g.arenas {
+			a.reserved = false
+			for where := OnDevice; where <= OnHost; where++ {
+				p.books[where].cached[a.class] += a.class.times(a.freePages[where])
+			}
+		}
+		p.wakeSleepers()
+		return nil
+	})
+}
+
+// AllocAt makes a block of free memory that r.Graph owns, at the given address,
+// with its contents as they are. It is for a runtime that restores the state in
+// which a capture left the graph's memory, and that has ordered its own work.
+func (e *Engine) AllocAt(r Request, at Ptr) (block Block, err error) {
+	err = e.withPool(r.Device, func(p *pool) error {
+		refusal := p.named(invalid.Errorf("%d bytes at %#x are not free memory of graph %d", r.Size, uint64(at), r.Graph))
+		from := p.spanAt(at)
+		if from == nil || r.Size == 0 || r.Size > from.region.size || at%alignment != 0 {
+			return refusal
+		}
+		if g := from.region.arena.graph; g == nil || g != p.graphs[r.Graph] {
+			return refusal
+		}
+		var b binding
+		if err := p.bind(&r, &b); err != nil {
+			return p.named(err)
+		}
+		from = p.spanAt(at) // binding a new stream may have merged spans
+		b.arena = from.region.arena
+		end := at + Ptr(roundUp(r.Size, alignment))
+		for s := from; ; s = s.next {
+			if s == nil || (s.kind != deviceSpan && s.kind != hostSpan) {
+				return refusal
+			}
+			if s.end() >= end {
+				break
+			}
+		}
+		block = p.commit(p.take(from, at, end), &r, &b)
+		return nil
+	})
+	return block, err
+}
+
+// dropEmptyGraphs gives back the addresses of released graphs that have no page left.
+func (p *pool) dropEmptyGraphs() {
+	if len(p.arenas) == 4+2*len(p.graphs) {
+		return
+	}
+	p.arenas = slices.DeleteFunc(p.arenas, func(a *arena) bool {
+		if a.graph == nil || a.reserved {
+			return false
+		}
+		a.regions = slices.DeleteFunc(a.regions, func(r *region) bool {
+			if r.first.kind != holeSpan || r.first.next != nil || p.device.FreeAddresses(r.base, r.size) != nil {
+				return false
+			}
+			a.holes.remove(r.first)
+			return true
+		})
+		return len(a.regions) == 0
+	})
+}

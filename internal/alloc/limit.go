@@ -1,0 +1,44 @@
+package alloc
+
+import (
+	"strconv"
+
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+)
+
+func (l Limit) check() error {
+	if !(l.Share >= 0 && l.Share <= 1) { // written so as to catch NaN
+		return invalid.Errorf("a limit's share is from 0 to 1, not %v", l.Share)
+	}
+	if l.Bytes == 0 {
+		return nil
+	}
+	// A size given as a number meets the same rule, and gets the same hint, as one given as text.
+	_, _, err := units.ParseLimit(strconv.FormatUint(l.Bytes, 10))
+	return invalid.Input(err)
+}
+
+// SetLimit changes the cap on what one device's pool holds, or with AllDevices
+// every pool's, present and future. A limit below what is live drops the cache
+// and refuses growth; it never destroys data.
+func (e *Engine) SetLimit(device int, limit Limit) error {
+	if err := limit.check(); err != nil {
+		return err
+	}
+	if device == AllDevices {
+		e.poolsMu.Lock()
+		e.limit = limit
+		e.poolsMu.Unlock()
+	}
+	return e.eachPool(device, func(p *pool) error {
+		if p.limit = limit; p.device == nil {
+			return nil
+		}
+		p.record(Step{Kind: StepLimit, Size: p.limitBytes()})
+		p.replan()
+		p.enforcePlan()
+		p.wakeSleepers()
+		return nil
+	})
+}

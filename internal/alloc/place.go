@@ -1,0 +1,235 @@
+package alloc
+
+// A spot is where a block could lie: a range of free spans and holes.
+type spot struct {
+	from    *span // at or below lo
+	lo, hi  Ptr
+	missing int    // pages
+	host    uint64 // bytes already over host pages
+	waits   bool   // for another stream's work
+	gap     uint64 // the size of the free stretch that it lies in
+}
+
+// better prefers less driver work, then no wait, then the tighter fit.
+func (s *spot) better(than *spot) bool {
+	switch {
+	case than.from == nil:
+		return true
+	case s.missing != than.missing:
+		return s.missing < than.missing
+	case s.waits != than.waits:
+		return than.waits
+	}
+	return s.gap < than.gap
+}
+
+// backings says which pages a block may lie on, as they are.
+type backings struct {
+	device  bool
+	maxHost uint64
+}
+
+var (
+	deviceOnly = backings{device: true}
+	hostOnly   = backings{maxHost: everything}
+)
+
+// mayHave reports whether the request could take a free span, if need be behind a wait.
+func (r *request) mayHave(f fence) bool {
+	if r.arena.graph != nil {
+		// A graph's streams meet only where its author says so, and never through the engine.
+		return len(f) == 0 || (len(f) == 1 && f[0].lane == r.lane)
+	}
+	return r.mayMove(f)
+}
+
+// mayMove reports whether the request could have a cached run's pages moved under it.
+func (r *request) mayMove(f fence) bool {
+	own := r.lane
+	if r.arena.graph != nil {
+		own = nil // a graph is replayed on any stream
+	}
+	if r.startsOver > maxStartsOver {
+		return f.clearFor(own)
+	}
+	return f.waitable(own)
+}
+
+// place finds the best spot for a request, reserving more addresses if there is none.
+func (p *pool) place(r *request, on backings) (spot, error) {
+	best := p.placeInOneSpan(r, on)
+	if best.from != nil {
+		return best, nil
+	}
+	p.settle(r.arena)
+	if best = p.search(r, on); best.from != nil {
+		return best, nil
+	}
+	hole, err := p.addRegion(r.arena, r.size)
+	if err != nil {
+		return spot{}, err
+	}
+	return measure(r, hole, hole.addr, hole.size), nil
+}
+
+// placeInOneSpan tries the best fit of each index, which spares a search where a loan was not to be had.
+func (p *pool) placeInOneSpan(r *request, on backings) (best spot) {
+	where := OnDevice
+	if !on.device {
+		where = OnHost
+	}
+	r.arena.eachIndex(where, func(x *index) {
+		if s := x.fit(r.size); s != nil && r.mayHave(s.fence) {
+			if here := measure(r, s, s.addr, s.size); here.better(&best) {
+				best = here
+			}
+		}
+	})
+	return best
+}
+
+// settle hands the spans that several streams used back to one, as far as the others are done.
+func (p *pool) settle(a *arena) {
+	if a.reserved && p.captures > 0 {
+		return
+	}
+	a.mixed.each(0, func(s *span) {
+		if s.fence.prune(); len(s.fence) == 1 {
+			p.loosen(s)
+		}
+	})
+	p.tidy()
+}
+
+// manySeeds is where a search starts to cost more than the pages that it may save.
+const manySeeds = 2048
+
+// leastSeed is the smallest span that a search starts from. Smaller ones than
+// the request add up only where streams have left them side by side, and may be
+// very many: so a long search is paid for by the requests after it, unless a
+// refusal is at stake.
+func (p *pool) leastSeed(r *request) uint64 {
+	a := r.arena
+	switch {
+	case a.laneCount <= 1 && a.mixed.filled == 0:
+		return r.size
+	case r.useCache && p.host == 0:
+		return 0
+	case p.allocations < a.nextWideSearch:
+		return r.size
+	}
+	return r.size / 4
+}
+
+// search tries every stretch of free addresses that is long enough.
+func (p *pool) search(r *request, on backings) (best spot) {
+	usable := func(s *span) bool {
+		switch s.kind {
+		case deviceSpan:
+			return on.device && r.mayHave(s.fence)
+		case hostSpan:
+			return on.maxHost > 0 && r.mayHave(s.fence)
+		}
+		return true
+	}
+	consider := func(from *span, lo Ptr, gap uint64) {
+		if here := measure(r, from, lo, gap); here.host <= on.maxHost && here.better(&best) {
+			best = here
+		}
+	}
+	tryStretch := func(seed *span) {
+		first, last := p.stretch(seed, usable)
+		if first == nil || uint64(last.end()-first.addr) < r.size {
+			return
+		}
+		// Flush against a neighbour, a block leaves one page partly used and not two.
+		gap := uint64(last.end() - first.addr)
+		consider(first, first.addr, gap)
+		if last.next != nil {
+			consider(first, last.end()-Ptr(r.size), gap)
+		}
+		for s, start := first, first; s != last.next; s = s.next {
+			if s.kind == holeSpan {
+				start = s.next
+			} else if start != first && uint64(s.end()-start.addr) >= r.size {
+				consider(start, start.addr, gap)
+				start = s.next
+			}
+		}
+	}
+	p.scans++
+	if on.device {
+		least, seen := p.leastSeed(r), uint64(0)
+		r.arena.eachIndex(OnDevice, func(x *index) {
+			x.each(least, func(s *span) {
+				seen++
+				tryStretch(s)
+			})
+		})
+		if seen > manySeeds {
+			r.arena.nextWideSearch = p.allocations + seen/8
+		}
+	}
+	if on.maxHost > 0 {
+		if s := r.arena.onHost.fit(r.size); s != nil {
+			tryStretch(s)
+		}
+		r.arena.onHost.each(r.arena.class.bytes(), tryStretch)
+	}
+	r.arena.holes.each(0, tryStretch)
+	return best
+}
+
+func measure(r *request, from *span, lo Ptr, gap uint64) spot {
+	here := spot{from: from, lo: lo, hi: lo + Ptr(r.size), gap: gap}
+	class := r.arena.class
+	here.each(func(s *span) {
+		lo, hi := max(s.addr, here.lo), min(s.end(), here.hi)
+		switch s.kind {
+		case holeSpan:
+			here.missing += class.pages(uint64(class.up(hi) - class.down(lo)))
+		case hostSpan:
+			here.host += uint64(hi - lo)
+		}
+		here.waits = here.waits || !s.fence.clearFor(r.lane)
+	})
+	return here
+}
+
+func (s *spot) each(visit func(*span)) { run{span: s.from, lo: s.lo, hi: s.hi}.eachFree(visit) }
+
+// cachedUnder is the cache that the block would take up where it lies.
+func (s *spot) cachedUnder(where Location) (size uint64) {
+	r := s.from.region
+	if r.arena.reserved {
+		return 0
+	}
+	for i := r.slotOf(s.lo); i <= min(r.slotOf(s.hi-1), len(r.slots)-1); i++ {
+		if sl := &r.slots[i]; sl.page != nil && sl.where == where && sl.users == 0 {
+			size += r.arena.class.bytes()
+		}
+	}
+	return size
+}
+
+// exclude cuts the spot's own pages out of cached runs.
+func (s *spot) exclude(runs []run) []run {
+	class := s.from.region.arena.class
+	lo, hi := class.down(s.lo), class.up(s.hi)
+	kept := make([]run, 0, len(runs)+1)
+	for _, r := range runs {
+		if r.region != s.from.region || r.hi <= lo || r.lo >= hi {
+			kept = append(kept, r)
+			continue
+		}
+		if below := r; r.lo < lo {
+			below.hi = lo
+			kept = append(kept, below)
+		}
+		if r.hi > hi {
+			r.lo = hi
+			kept = append(kept, r)
+		}
+	}
+	return kept
+}

@@ -1,0 +1,150 @@
+package alloc
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
+)
+
+const (
+	shortestTick   = 10 * time.Millisecond
+	longestRest    = time.Minute
+	largestRoundTo = units.GiB
+)
+
+// askReserve needs no pool, so that a swap can ask aside. The plan is checked, clamped and the caller's own.
+func askReserve(instance wire.Instance, view *wire.Pool) (plan wire.Plan, decided bool, err error) {
+	if decided, err = instance.Reserve(view, &plan); !decided || err != nil {
+		return wire.Plan{}, false, err
+	}
+	if len(plan.Rules) > wire.MaxRules {
+		return wire.Plan{}, false, fmt.Errorf("%d rules, where %d are allowed", len(plan.Rules), wire.MaxRules)
+	}
+	plan.Rules = slices.Clone(plan.Rules)
+	for i := range plan.Rules {
+		rule := &plan.Rules[i]
+		if rule.Placement > wire.PlaceAsk {
+			return wire.Plan{}, false, fmt.Errorf("rule %d has the unknown placement %d", i, rule.Placement)
+		}
+		rule.Client, rule.Tag = strings.Clone(rule.Client), strings.Clone(rule.Tag)
+		rule.RoundTo = min(rule.RoundTo, largestRoundTo)
+	}
+	if plan.Tick != 0 {
+		plan.Tick = max(plan.Tick, shortestTick)
+	}
+	return plan, true, nil
+}
+
+// replan asks reserve again. Without an answer the last plan stands.
+func (p *pool) replan() {
+	if !p.advisor.has(wire.HookReserve) {
+		return
+	}
+	report := p.beginNote(wire.HookReserve)
+	plan, decided, err := askReserve(p.advisor.instance, &p.exchange.pool)
+	if p.heard(report, decided, err) {
+		p.adopt(plan, report)
+	}
+	p.enforcePlan()
+	p.conclude(report, "")
+}
+
+func (p *pool) adopt(plan wire.Plan, report *note) {
+	report.plan = plan
+	if !slices.Equal(plan.Rules, p.plan.Rules) {
+		p.accounts.setRules(plan.Rules)
+	}
+	if plan.Tick != p.plan.Tick {
+		p.ticker.cancel()
+	}
+	p.plan = plan
+	p.wakeSleepers()
+}
+
+// enforcePlan brings what is held between the floor and the ceiling, and sees that a tick is coming.
+func (p *pool) enforcePlan() {
+	if p.ticker.stop == nil {
+		p.scheduleTick(p.plan.Tick)
+	}
+	p.catchUp()
+	p.fillFloor()
+}
+
+func (p *pool) floor() uint64 {
+	if p.paused {
+		return 0
+	}
+	most, _ := p.allowance()
+	return min(p.plan.Floor, most)
+}
+
+// fillFloor takes what the floor lacks, or as much of it as the card has.
+func (p *pool) fillFloor() {
+	for _, class := range sizeClasses {
+		p.stock(p.plain[class], above(p.floor(), p.books[OnDevice].kept()))
+	}
+}
+
+func (p *pool) scheduleTick(next time.Duration) {
+	if next != 0 && p.advisor.has(wire.HookTick) {
+		p.schedule(&p.ticker, next, p.tick)
+	}
+}
+
+func (p *pool) tick() {
+	p.catchUp()
+	if !p.advisor.has(wire.HookTick) {
+		return // it faulted just now
+	}
+	x := &p.exchange
+	x.adjustment = wire.Adjustment{}
+	report := p.beginNote(wire.HookTick)
+	decided, err := p.advisor.instance.Tick(&x.pool, &x.adjustment)
+	p.peakLive = p.highestLive()
+	p.recentLive, p.recentInUse = p.live, p.books[OnDevice].inUse()
+	if p.heard(report, decided, err) {
+		report.adjustment = x.adjustment
+	}
+	wish := report.adjustment
+	if released := p.released; wish.Replan {
+		p.replan()
+		wish.Release = above(wish.Release, p.released-released) // a lower ceiling has done that much already
+	}
+	ticking := p.advisor
+	if err = p.adjust(wish); p.closed {
+		return
+	}
+	p.conclude(report, outcome(err))
+	if p.readClock(); p.advisor == ticking && (wish.Next != 0 || p.plan.Tick != 0) {
+		// However much a policy asks of its ticks, the program keeps most of the pool's time.
+		rest := min(4*(p.now-report.at), longestRest)
+		p.scheduleTick(max(cmp.Or(wish.Next, p.plan.Tick), rest, shortestTick))
+	}
+}
+
+func (p *pool) adjust(wish wire.Adjustment) error {
+	p.releaseAboveFloor(wish.Release)
+	p.releaseHostCache(min(wish.ReleaseHost, everything))
+	if p.paused {
+		return nil
+	}
+	p.stock(p.plain[large], wish.Create)
+	if p.restoreDue = 0; wish.Restore == 0 || p.host == 0 {
+		return nil
+	}
+	size, before := min(wish.Restore, everything), p.books[OnDevice].inUse()
+	p.tidy()
+	if err := p.restore(p.engine.background, size, false); err != nil {
+		p.log.Warn("cannot bring data back from the host", "error", err)
+		return err
+	}
+	if p.engine.options.Exclusive && p.host > 0 {
+		p.restoreDue = above(size, above(p.books[OnDevice].inUse(), before))
+	}
+	return nil
+}

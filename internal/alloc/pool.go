@@ -1,0 +1,222 @@
+package alloc
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
+)
+
+// A pool is the memory of one device. It exists without a context, to hold
+// settings, until open gives it a device.
+type pool struct {
+	engine  *Engine
+	ordinal int
+	log     hclog.Logger
+
+	// waiters counts the threads inside unlocked, which Close lets finish.
+	waiters sync.WaitGroup
+	// synchronizing is read-locked during a wait for the whole context, which would break a capture.
+	synchronizing sync.RWMutex
+
+	mu sync.Mutex // guards all that follows
+	// direct is set while nothing needs doing before a cached request.
+	direct   bool
+	closed   bool
+	device   Device
+	info     DeviceInfo
+	recorder Recorder
+	step     Step
+	// hostTotal is the host memory that the process may use, or zero without host pages.
+	hostTotal uint64
+
+	blocks      blockTable
+	accounts    accounts
+	sequence    uint64        // orders allocations, pins and frees
+	now         time.Duration // since the engine started, as of the last slow path
+	unusedSpans *span
+	loose       []*span
+	stale       []*span
+	scans       uint32
+
+	plain     [2]*arena // by sizeClass
+	evictable [2]*arena
+	graphs    map[Graph]*graph
+	arenas    []*arena  // all of the above
+	books     [2]ledger // by Location
+	unmapped  []mapping // live pages that a failed move left out of reach
+	// quarantine holds pages that a copy may still be writing to, until the whole context has been idle.
+	quarantine []*page
+
+	lanes       []*lane          // nil where one was dropped
+	lasting     map[Stream]*lane // nil until first used
+	passing     map[uint64]*lane // the others, by the driver's id
+	anyStream   lane             // for work that only a wait for the whole context covers
+	lastLane    *lane
+	laneNumbers uint64
+	laneSweepAt int
+	captures    int
+	peers       []int
+
+	limit   Limit
+	charged uint64
+	paused  bool
+	pausing bool // Pause is moving data, which no policy's ceiling stops
+	// over is set while the pool holds more than it may, so that frees drop their pages.
+	over bool
+	// wake is closed when a sleeping request may have a chance.
+	wake   chan struct{}
+	chores timer
+
+	// restoreBelow is the level of live under which the next allocation brings evicted data back.
+	restoreBelow uint64
+
+	advisor    *advisor
+	plan       wire.Plan
+	ticker     timer
+	restoreDue uint64       // what a tick wants back that only an allocation call may move
+	fault      *PolicyError // for the next Alloc, with Options.Strict
+	exchange   exchange
+	history    history
+	counters
+	warnedOfNoHost bool
+}
+
+func newPool(e *Engine, ordinal int) *pool {
+	p := &pool{
+		engine: e, ordinal: ordinal, log: e.log.With("device", ordinal), limit: e.limit,
+		graphs: map[Graph]*graph{}, passing: map[uint64]*lane{}, laneSweepAt: laneSweepFloor,
+		anyStream: lane{position: unlisted, epoch: 1, ended: true},
+	}
+	p.lastLane = p.newLane(0)
+	p.lastLane.lasting = true
+	p.lasting = map[Stream]*lane{0: p.lastLane}
+	return p
+}
+
+// open gives the pool its device and its policy. The caller holds both the engine's lock and the pool's.
+func (p *pool) open(policy Policy) error {
+	device, err := p.engine.options.Driver.Open(p.ordinal)
+	if err != nil {
+		return err
+	}
+	for _, peer := range p.peers {
+		if err := device.AllowPeer(peer); err != nil {
+			p.log.Error("cannot give a peer access", "peer", peer, "error", err)
+		}
+	}
+	p.device, p.info = device, device.Info()
+	if p.info.HostPages {
+		if p.hostTotal, _, err = device.HostMemory(); err != nil {
+			p.log.Warn("cannot tell how much host memory there is, so none is used", "error", err)
+			p.hostTotal = 0
+		}
+	}
+	p.plain = [2]*arena{p.newArena(small, 4*units.GiB), p.newArena(large, 4*p.info.Total)}
+	p.evictable = [2]*arena{p.newArena(small, 4*units.GiB), p.newArena(large, 2*p.info.Total)}
+	p.evictable[small].evictable, p.evictable[large].evictable = true, true
+	if start := p.engine.startRecording; start != nil {
+		p.recorder = start(Card{Device: p.ordinal, Name: p.info.Name, Total: p.info.Total})
+	}
+	if limit := p.limitBytes(); limit != 0 {
+		p.record(Step{Kind: StepLimit, Size: limit})
+	}
+	for range p.captures {
+		p.record(Step{Kind: StepBeginCapture})
+	}
+	p.startPolicy(policy)
+	return nil
+}
+
+// unlock ends any call but a cached request: it leaves the pool in order.
+func (p *pool) unlock() {
+	p.tidy()
+	p.direct = p.device != nil && !p.closed && p.fault == nil && len(p.unmapped) == 0 &&
+		p.restoreDue == 0 && p.live >= p.restoreBelow
+	if p.device != nil && !p.closed {
+		p.over = p.excess() > 0
+		p.scheduleChores()
+	}
+	p.mu.Unlock()
+}
+
+// unlocked runs a wait while other threads go on. Every span may have changed by its end.
+func (p *pool) unlocked(wait func() error) error {
+	p.waiters.Add(1)
+	p.unlock()
+	err := wait()
+	p.mu.Lock()
+	// Close takes the lock next, so the device is there until the caller lets go of it.
+	p.waiters.Done()
+	if p.closed {
+		return ErrClosed
+	}
+	return err
+}
+
+// catchUp starts every slow path: it learns what the GPU has finished, and does what waited for that.
+func (p *pool) catchUp() {
+	p.tidy()
+	p.readClock()
+	p.pollLanes()
+	p.reap()
+	p.tidy()
+	p.shed()
+	p.dropEmptyGraphs()
+}
+
+func (p *pool) readClock() time.Time {
+	now := p.engine.clock.Now()
+	p.now = now.Sub(p.engine.started)
+	return now
+}
+
+func (p *pool) wakeSleepers() {
+	if p.wake != nil {
+		close(p.wake)
+		p.wake = nil
+	}
+}
+
+// named says which device an error is about.
+func (p *pool) named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("gpu %d: %w", p.ordinal, err)
+}
+
+// A timer runs one function at a time under the pool's lock.
+type timer struct {
+	stop func()
+	turn uint64 // tells a call that was on its way when the timer was stopped
+}
+
+func (t *timer) cancel() {
+	if t.stop != nil {
+		t.stop()
+	}
+	t.stop = nil
+	t.turn++
+}
+
+func (p *pool) schedule(t *timer, d time.Duration, f func()) {
+	t.cancel()
+	turn := t.turn
+	t.stop = p.engine.clock.AfterFunc(d, func() {
+		if !p.engine.timers.TryRLock() {
+			return // StopTicks has begun
+		}
+		defer p.engine.timers.RUnlock()
+		p.mu.Lock()
+		defer p.unlock()
+		if t.turn == turn && !p.closed && p.engine.background.Err() == nil {
+			t.stop = nil
+			f()
+		}
+	})
+}

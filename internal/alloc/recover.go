@@ -1,0 +1,233 @@
+package alloc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
+)
+
+// The bounds on one request, whatever the policy says. All are arbitrary, and far above real needs.
+const (
+	maxAttempts   = 32 // between two sleeps
+	maxPatience   = 5 * time.Minute
+	shortestSleep = 10 * time.Millisecond
+	// maxStartsOver is how often a request waits on the CPU for the memory that it
+	// has chosen, before it makes do with what needs no wait.
+	maxStartsOver = 8
+)
+
+// A request is an allocation on the slow path.
+type request struct {
+	Request
+	binding
+	missing, movable uint64 // at the best spot of the last attempt
+	ahead            uint64 // what grow wants cached beyond the need
+	startsOver       int
+	report           *note // of the grow that served it
+
+	refusals     uint32
+	firstRefused time.Duration
+	tried        []wire.Action // each once, for the report
+	recovery
+}
+
+// recovery is what oom_retry has allowed since the request last slept.
+type recovery struct {
+	attempts                                int
+	useCache, mayWait, useHost, evictedNone bool
+}
+
+func (e *Engine) allocSlowly(ctx context.Context, p *pool, asked Request) (Block, error) {
+	if err := e.lockOpen(p); errors.Is(err, ErrDriverFull) {
+		return Block{}, noRoomForContext(&asked, err)
+	} else if err != nil {
+		return Block{}, err
+	}
+	defer p.unlock()
+	r := &request{Request: asked}
+	block, err := p.serve(ctx, r)
+	if p.closed {
+		return Block{}, ErrClosed
+	}
+	p.fillFloor() // after a trade of page sizes, or where the card was too full before
+	var lacks *shortfall
+	if errors.As(err, &lacks) {
+		step := Step{Kind: StepRefused, Size: r.Size, Stream: r.lane.number, Evictable: r.Evictable, Graph: uint64(r.Graph)}
+		step.Client, step.Tag = r.account.client, r.account.tag
+		refusal := p.outOfMemory(r, lacks)
+		p.record(step)
+		return Block{}, refusal
+	}
+	if err == nil && r.ahead > 0 {
+		shared := r.arena
+		if shared.graph != nil {
+			shared = p.plain[shared.class]
+		}
+		p.stock(shared, r.ahead)
+	}
+	p.conclude(r.report, "")
+	return block, p.named(err)
+}
+
+func (p *pool) serve(ctx context.Context, r *request) (Block, error) {
+	for {
+		if err := p.prepare(ctx, r); err != nil {
+			return Block{}, err
+		}
+		s := p.takeCached(&r.Request, &r.binding)
+		var err error
+		if s == nil {
+			s, err = p.attempt(ctx, r)
+		}
+		var lacks *shortfall
+		switch {
+		case err == nil:
+			return p.commit(s, &r.Request, &r.binding), nil
+		case errors.Is(err, errStartOver):
+			r.startsOver++
+		case errors.As(err, &lacks):
+			if err := p.recover(ctx, r, lacks); err != nil && p.fault == nil {
+				return Block{}, err
+			}
+		default:
+			return Block{}, err
+		}
+	}
+}
+
+// prepare does what is due before an attempt, and binds the request afresh.
+func (p *pool) prepare(ctx context.Context, r *request) error {
+	if p.closed {
+		return ErrClosed
+	}
+	if err := p.remap(); err != nil {
+		return err
+	}
+	p.catchUp()
+	if err := p.restoreIfDue(ctx, r); err != nil {
+		return err
+	}
+	if fault := p.fault; fault != nil {
+		p.fault = nil
+		return fault
+	}
+	// An absurd size is bound as a small one, so that its rounding cannot overflow.
+	bounded := r.Request
+	absurd := r.Size > p.info.Total+p.hostTotal
+	if absurd {
+		bounded.Size = 1
+	}
+	if err := p.bind(&bounded, &r.binding); err != nil {
+		return err
+	}
+	if r.ahead = 0; absurd {
+		return &shortfall{cause: wire.CauseCard, bytes: r.Size - p.obtainable(OnDevice)}
+	}
+	return nil
+}
+
+// recover takes one step after a refusal. It returns nil if the request should start over.
+func (p *pool) recover(ctx context.Context, r *request, lacks *shortfall) error {
+	p.tidy()
+	if r.refusals == 0 {
+		r.firstRefused = p.now
+	}
+	if r.attempts++; r.attempts > maxAttempts || p.now-r.firstRefused >= maxPatience {
+		return lacks
+	}
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("gave up waiting for memory: %w", err)
+	}
+	if r.mayWait && r.attempts <= maxAttempts/2 {
+		if waited, err := p.waitForWork(ctx, lacks); waited || err != nil {
+			return err
+		}
+	}
+	r.refusals++
+	step, report := p.askRecovery(r, lacks)
+	err := p.takeStep(ctx, r, lacks, step)
+	if step.Action != wire.Fail && !slices.Contains(r.tried, step.Action) {
+		r.tried = append(r.tried, step.Action)
+	}
+	p.conclude(report, recoveryOutcome(step.Action, err))
+	return err
+}
+
+// plainRecovery is the fallback: use the cache, wait for queued work, fail.
+func plainRecovery(r *request) wire.Recovery {
+	switch {
+	case !r.useCache:
+		return wire.Recovery{Action: wire.UseCache}
+	case !r.mayWait:
+		return wire.Recovery{Action: wire.WaitForWork}
+	}
+	return wire.Recovery{Action: wire.Fail}
+}
+
+func (p *pool) takeStep(ctx context.Context, r *request, lacks *shortfall, step wire.Recovery) error {
+	switch step.Action {
+	case wire.Fail:
+		return lacks
+	case wire.Retry:
+	case wire.UseCache:
+		r.useCache = true
+	case wire.WaitForWork:
+		r.useCache, r.mayWait = true, true
+		_, err := p.waitForWork(ctx, lacks)
+		return err
+	case wire.UseHost:
+		r.useCache, r.mayWait, r.useHost = true, true, true
+	case wire.Evict:
+		r.useCache, r.mayWait = true, true
+		moved, err := p.evict(ctx, eviction{size: min(max(lacks.bytes, step.Bytes), everything), anyBlock: true})
+		if r.evictedNone = moved == 0; moved > 0 {
+			r.attempts-- // there is only so much to move
+			p.restoreBelow = step.RestoreBelow
+		}
+		return err
+	case wire.Sleep:
+		r.recovery = recovery{}
+		return p.sleep(ctx, min(max(step.Duration, shortestSleep), maxPatience-(p.now-r.firstRefused)))
+	}
+	return nil
+}
+
+// eventless reports whether free memory may be out of reach until a wait for the whole context.
+func (p *pool) eventless() bool {
+	unsealed := false
+	p.eachLane(func(l *lane) { unsealed = unsealed || l.unsealed() })
+	return unsealed
+}
+
+// waitForWork waits for the queued work that stands between a request and its memory, if there is any.
+func (p *pool) waitForWork(ctx context.Context, lacks *shortfall) (waited bool, err error) {
+	if lacks.cause == wire.CauseRule || lacks.cause == wire.CauseRefused {
+		return false, nil
+	}
+	if before := p.books[lacks.where].draining; before > 0 {
+		err := p.drain(ctx, lacks.where, lacks.bytes)
+		return p.books[lacks.where].draining != before, err
+	}
+	if p.maySynchronize() && p.eventless() {
+		return true, p.synchronize()
+	}
+	return false, nil
+}
+
+func (p *pool) sleep(ctx context.Context, d time.Duration) error {
+	if p.wake == nil {
+		p.wake = make(chan struct{})
+	}
+	wake := p.wake
+	return p.unlocked(func() error {
+		p.engine.clock.Sleep(ctx, d, wake)
+		if err := ctx.Err(); err != nil {
+			return fmt.Errorf("gave up waiting for memory: %w", err)
+		}
+		return nil
+	})
+}

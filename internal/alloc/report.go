@@ -1,0 +1,260 @@
+package alloc
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
+)
+
+// An OutOfMemoryError is a refused request, with who had the card at that
+// moment. Its text is the whole report. Memory is in bytes.
+type OutOfMemoryError struct {
+	Size        uint64
+	Client, Tag string
+	// RefusedBy is "card", "limit" or "host"; or "ceiling" or "rule" for those of
+	// the policy's plan; or "policy" if its grow refused. More may be added.
+	RefusedBy string
+	// Short is how much more room would have served the request.
+	Short uint64
+	// Tried lists the steps that oom_retry took, worded for a person.
+	Tried []string
+	// Advice is the one change that would have served the request.
+	Advice string
+
+	// Stats is the state of the pool.
+	Stats Stats
+	// Largest is the pool's largest live block.
+	Largest BlockInfo
+	// Free is what nobody holds on the card.
+	Free uint64
+	// Context is what this process holds outside the pool, for its context and
+	// other libraries, and Others are the other processes, largest first.
+	Context uint64
+	Others  []Process
+	// Unknown is in use by nobody who can be named, as without NVML or in a
+	// container. It includes the context when Context is zero.
+	Unknown uint64
+
+	refusal string
+	// noContext is the driver's error if it could not even make a context. Then only the request is known.
+	noContext error
+}
+
+func (e *OutOfMemoryError) Unwrap() error { return e.noContext }
+
+func noRoomForContext(r *Request, cause error) *OutOfMemoryError {
+	return &OutOfMemoryError{
+		Size: r.Size, Client: strings.Clone(r.Client), Tag: strings.Clone(r.Tag), Stats: Stats{Device: r.Device},
+		RefusedBy: causeNames[wire.CauseCard], Short: r.Size, Advice: `"gpupolicy doctor" shows who holds the card.`,
+		refusal: "the card has no room even for a context", noContext: cause,
+	}
+}
+
+// Is makes the error match ErrOutOfMemory.
+func (e *OutOfMemoryError) Is(target error) bool { return target == ErrOutOfMemory }
+
+func (p *pool) outOfMemory(r *request, lacks *shortfall) *OutOfMemoryError {
+	p.refusals++
+	e := &OutOfMemoryError{
+		Size: r.Size, Client: strings.Clone(r.Client), Tag: strings.Clone(r.Tag),
+		RefusedBy: causeNames[lacks.cause], Short: lacks.bytes, Stats: p.stats(), Free: p.cardFree(),
+	}
+	e.Stats.LastRefusal = ""
+	for _, action := range r.tried {
+		e.Tried = append(e.Tried, actionNames[action])
+	}
+	p.blocks.each(func(s *span) {
+		if s.asked > e.Largest.Size || (s.asked == e.Largest.Size && s.born < e.Largest.serial) {
+			e.Largest = p.describe(s)
+		}
+	})
+	// Without a list of processes the report says what it can.
+	processes, _ := p.device.Processes()
+	e.attribute(processes)
+	e.refusal, e.Advice = p.refusalText(e, lacks), p.advice(e, r, lacks)
+	p.lastRefusal = e.Error()
+	return e
+}
+
+// attribute splits what is in use outside the pool.
+func (e *OutOfMemoryError) attribute(processes []Process) {
+	ours := e.Stats.Held + e.Stats.Charged
+	e.Unknown = above(e.Stats.Total, e.Free+ours)
+	self := slices.IndexFunc(processes, func(pr Process) bool { return pr.Self })
+	if self >= 0 {
+		e.Context = min(e.Unknown, above(processes[self].Bytes, ours))
+	}
+	var others uint64
+	for _, pr := range processes {
+		if !pr.Self {
+			e.Others = append(e.Others, pr)
+			others += pr.Bytes
+		}
+	}
+	if self < 0 && others > e.Unknown {
+		// This process is among them under another pid, as in a container.
+		e.Others, others = nil, 0
+	}
+	e.Unknown = above(e.Unknown, e.Context+others)
+	slices.SortStableFunc(e.Others, func(a, b Process) int { return cmp.Compare(b.Bytes, a.Bytes) })
+}
+
+func (p *pool) refusalText(e *OutOfMemoryError, lacks *shortfall) string {
+	switch lacks.cause {
+	case wire.CauseLimit:
+		return "the pool would pass its limit of " + units.Size(e.Stats.Limit)
+	case wire.CauseCeiling:
+		return fmt.Sprintf("the pool would pass the ceiling of %s that policy %q set", units.Size(e.Stats.Ceiling), e.Stats.Policy)
+	case wire.CauseRefused:
+		return fmt.Sprintf("policy %q refused it", e.Stats.Policy)
+	case wire.CauseRule:
+		return fmt.Sprintf("a rule of policy %q caps live memory%s at %s",
+			e.Stats.Policy, whose(lacks.rule.Client, lacks.rule.Tag), units.Size(lacks.rule.MaxLive))
+	case wire.CauseHost:
+		if room, _ := p.room(OnHost); p.plan.HostCeiling != 0 && !p.pausing && room < int64(p.hostSpare()) {
+			return fmt.Sprintf("host pages would pass the host cap of %s that policy %q set", units.Size(p.plan.HostCeiling), e.Stats.Policy)
+		}
+		return fmt.Sprintf("the host is short of memory: the host cap, what this process may use, is %s", units.Size(p.hostTotal))
+	}
+	if p.hostTotal != 0 && e.Size > e.Stats.Total+p.hostTotal {
+		return "that is more than the whole card and the host cap together, which is at most " + units.Size(p.hostTotal)
+	}
+	if e.Size > e.Stats.Total {
+		return "that is more than the whole card"
+	}
+	return "the card is full"
+}
+
+// roundedUp words a size so that the figure, typed back in, is enough.
+func roundedUp(bytes uint64) string {
+	if bytes >= 10*units.GiB {
+		return fmt.Sprintf("%.1fGiB", math.Ceil(float64(bytes)/float64(units.GiB)*10)/10)
+	}
+	return fmt.Sprintf("%dMiB", (bytes+units.MiB-1)/units.MiB)
+}
+
+func (p *pool) advice(e *OutOfMemoryError, r *request, lacks *shortfall) string {
+	const served = " would have served it."
+	cardHasRoom := e.Free >= e.Short
+	switch lacks.cause {
+	case wire.CauseRule:
+		return "A cap of " + roundedUp(lacks.rule.MaxLive+e.Short) + " in that rule would have let it through."
+	case wire.CauseRefused:
+		return `Another policy, such as "lazyinit", would have tried it.`
+	case wire.CauseLimit:
+		if cardHasRoom {
+			return "A limit of " + roundedUp(e.Stats.Limit+e.Short) + served
+		}
+	case wire.CauseCeiling:
+		if need := e.Stats.Ceiling + e.Short; cardHasRoom && (e.Stats.Limit == 0 || need+e.Stats.Charged <= e.Stats.Limit) {
+			return fmt.Sprintf(`A ceiling of %s (%.0f%% of the card), or a policy with none such as "lazyinit",%s`,
+				roundedUp(need), math.Ceil(100*float64(need)/float64(e.Stats.Total)), served)
+		}
+	case wire.CauseHost:
+		if p.plan.HostCeiling != 0 && !p.pausing && p.hostSpare() >= e.Short {
+			return "A host cap (max_host) of " + roundedUp(p.plan.HostCeiling+e.Short) + served
+		}
+		return roundedUp(e.Short) + " more host memory" + served
+	case wire.CauseCard:
+		most, cause := p.allowance()
+		if len(e.Others) > 0 && e.Others[0].Bytes >= e.Short && (cause == wire.CauseCard || e.Stats.Held+e.Size <= most) {
+			return fmt.Sprintf("Getting %s back from %s%s", units.Size(e.Short), describeProcess(e.Others[0]), served)
+		}
+	}
+	if r.account != nil && !r.useHost && r.account.placement != wire.PlaceDevice && p.hostSpare() >= e.Short {
+		return fmt.Sprintf(`The "spill" policy, with a max_host of at least %s, would have put the excess on the host.`,
+			roundedUp(e.Stats.HostHeld+e.Short))
+	}
+	if e.Size > e.Stats.Total {
+		return "Check the size."
+	}
+	return "Freeing " + units.Size(e.Short) + " first" + served
+}
+
+func describeProcess(pr Process) string {
+	if pr.Name == "" {
+		return fmt.Sprintf("pid %d", pr.PID)
+	}
+	return fmt.Sprintf("pid %d (%s)", pr.PID, units.Plain(pr.Name))
+}
+
+func (e *OutOfMemoryError) Error() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "gpu %d: out of memory: cannot allocate %s%s: %s.\n", e.Stats.Device, units.Size(e.Size), whose(e.Client, e.Tag), e.refusal)
+	if e.noContext != nil {
+		return text.String() + e.Advice
+	}
+	fmt.Fprintf(&text, "The card's %s:\n", units.Size(e.Stats.Total))
+	row := func(bytes uint64, what string) { fmt.Fprintf(&text, "  %10s  %s\n", units.Size(bytes), what) }
+	rowIfAny := func(bytes uint64, what string) {
+		if bytes > 0 {
+			row(bytes, what)
+		}
+	}
+	onCard := e.Stats.Live - e.Stats.Host
+	row(onCard, "live"+e.liveDetail())
+	row(e.Stats.Cached, "cached")
+	rowIfAny(above(e.Stats.Held, onCard+e.Stats.Cached), "unused on pages that hold live blocks or belong to graphs")
+	rowIfAny(e.Stats.Charged, "mapped by the program itself")
+	rowIfAny(e.Context, "this process's context and other libraries")
+	const shown = 8
+	var rest uint64
+	for i, pr := range e.Others {
+		if i < shown {
+			row(pr.Bytes, describeProcess(pr))
+		} else {
+			rest += pr.Bytes
+		}
+	}
+	rowIfAny(rest, "more processes")
+	if e.Context == 0 {
+		rowIfAny(e.Unknown, "this process's context, other libraries and processes that cannot be seen from here")
+	} else {
+		rowIfAny(e.Unknown, "the driver, and processes that cannot be seen from here")
+	}
+	row(e.Free, "free")
+	if e.Stats.Host > 0 {
+		fmt.Fprintf(&text, "Another %s is live on the host.\n", units.Size(e.Stats.Host))
+	}
+	if e.Largest.Size > 0 {
+		fmt.Fprintf(&text, "The largest live block is %s%s.\n", units.Size(e.Largest.Size), whose(e.Largest.Client, e.Largest.Tag))
+	}
+	fmt.Fprintf(&text, "Still %s short under policy %q (tried: %s).\n%s", units.Size(e.Short), e.Stats.Policy, phrases(e.Tried).or("nothing more"), e.Advice)
+	return text.String()
+}
+
+func (e *OutOfMemoryError) liveDetail() string {
+	var parts []string
+	if list := largestUsers(e.Stats.Clients); list != "" {
+		parts = append(parts, "clients: "+list)
+	}
+	if list := largestUsers(e.Stats.Tags); list != "" {
+		parts = append(parts, "tags: "+list)
+	}
+	if len(parts) == 0 {
+		return ""
+	}
+	return " (" + strings.Join(parts, "; ") + ")"
+}
+
+func largestUsers(usages map[string]Usage) string {
+	const shown = 5
+	names := slices.SortedFunc(maps.Keys(usages), func(a, b string) int {
+		return cmp.Or(cmp.Compare(usages[b].Live, usages[a].Live), cmp.Compare(a, b))
+	})
+	names = slices.DeleteFunc(names, func(name string) bool { return name == "" || usages[name].Live == 0 })
+	var l phrases
+	for _, name := range names[:min(len(names), shown)] {
+		l.add("%s %s", units.Plain(name), units.Size(usages[name].Live))
+	}
+	if len(names) > shown {
+		l.add("%d more", len(names)-shown)
+	}
+	return l.or("")
+}

@@ -1,0 +1,190 @@
+package alloc
+
+import "time"
+
+// spanKind says what lies in a span. The kind of a free span follows from the
+// pages under it.
+type spanKind uint8
+
+const (
+	liveSpan   spanKind = iota
+	deviceSpan          // free, over device pages
+	hostSpan            // free, over host pages
+	holeSpan            // free, over nothing
+	staleSpan           // still mapped to pages that have left; out of use until its fence passes
+)
+
+// A span is a range of addresses. A region's spans cover it without gaps, in a list.
+//
+// Slow paths change the pages under spans. They loosen those spans, and
+// pool.tidy files them anew before the lock is let go. Until then nothing
+// merges, and a split keeps the lower part in place, so a pointer to a span
+// stays a good place to start walking upwards from.
+//
+// It is three cache lines long, and a neighbour needs only the first.
+type span struct {
+	addr       Ptr
+	size       uint64
+	prev, next *span
+	index      *index // nil while live, loose or stale
+	link       *span  // the next in its list of the index or, while live, of the block table
+	linkedFrom **span // in the index
+	region     *region
+
+	kind    spanKind
+	loose   bool
+	spilled bool   // live, and over at least one host page
+	bin     uint16 // of the index
+	pins    uint32
+	scan    uint32 // the last scan that saw it
+	// fence is the queued work that may touch a free span. A live span keeps the
+	// one that it was allocated behind, plus what Unpin adds.
+	fence  fence
+	inline [1]mark // backs fence in the common case
+	used   uint64  // pool.sequence at its last allocation, pin or free
+	usedAt time.Duration
+
+	// Of a live span only.
+	asked   uint64 // the caller's size
+	host    uint64 // the part of asked on host pages
+	born    uint64 // pool.sequence at its allocation; zero once freed
+	bornAt  time.Duration
+	account *account
+	lane    *lane    // that it was allocated on
+	uses    *[]*lane // from RecordStream; kept, empty, for the span's next block
+}
+
+func (s *span) users() []*lane {
+	if s.uses == nil {
+		return nil
+	}
+	return *s.uses
+}
+
+func (s *span) end() Ptr { return s.addr + Ptr(s.size) }
+
+// slots are the page table entries under a span that is mapped throughout.
+func (s *span) slots() []slot { return s.region.between(s.addr, s.end()) }
+
+func (p *pool) newSpan() *span {
+	s := p.unusedSpans
+	if s == nil {
+		s = new(span)
+		s.fence = s.inline[:0]
+		return s
+	}
+	p.unusedSpans = s.next
+	return s
+}
+
+// split cuts a span that is in no index after size bytes, and returns the upper part.
+func (p *pool) split(s *span, size uint64) *span {
+	rest := p.newSpan()
+	rest.addr, rest.size, rest.region, rest.kind = s.addr+Ptr(size), s.size-size, s.region, s.kind
+	rest.used, rest.usedAt = s.used, s.usedAt
+	rest.fence.set(s.fence)
+	rest.prev, rest.next = s, s.next
+	if s.next != nil {
+		s.next.prev = rest
+	}
+	s.next, s.size = rest, size
+	return rest
+}
+
+// absorbNext joins the next span to s. Neither may be in an index.
+func (p *pool) absorbNext(s *span) {
+	n := s.next
+	s.size += n.size
+	s.fence.join(n.fence)
+	s.used, s.usedAt = max(s.used, n.used), max(s.usedAt, n.usedAt)
+	if s.next = n.next; s.next != nil {
+		s.next.prev = s
+	}
+	n.next, p.unusedSpans = p.unusedSpans, n
+}
+
+// cutAt makes a boundary at addr inside an indexed span, and returns the upper part.
+func (p *pool) cutAt(s *span, addr Ptr) *span {
+	x := s.index
+	x.remove(s)
+	rest := p.split(s, uint64(addr-s.addr))
+	x.insert(s)
+	x.insert(rest)
+	return rest
+}
+
+// take makes one span of the indexed spans between lo and hi, behind all their
+// fences. from is any span at or below lo. The caller must file what it gets.
+func (p *pool) take(from *span, lo, hi Ptr) *span {
+	s := from
+	for s.end() <= lo {
+		s = s.next
+	}
+	if s.addr < lo {
+		s = p.cutAt(s, lo)
+	}
+	if s.end() > hi {
+		p.cutAt(s, hi)
+	}
+	s.index.remove(s)
+	for s.end() < hi {
+		if s.next.end() > hi {
+			p.cutAt(s.next, hi)
+		}
+		s.next.index.remove(s.next)
+		p.absorbNext(s)
+	}
+	return s
+}
+
+// loosen has a free span filed anew by the next tidy.
+func (p *pool) loosen(s *span) {
+	if s.loose {
+		return
+	}
+	if s.index != nil {
+		s.index.remove(s)
+	}
+	s.loose = true
+	p.loose = append(p.loose, s)
+}
+
+// tidy cuts each loose span where its backing changes, and files the parts.
+func (p *pool) tidy() {
+	for i := 0; i < len(p.loose); i++ {
+		s := p.loose[i]
+		kind, size := s.region.backing(s.addr, s.size)
+		if size < s.size {
+			p.loosen(p.split(s, size))
+		}
+		s.kind, s.loose = kind, false
+		switch kind {
+		case staleSpan:
+			p.stale = append(p.stale, s)
+		case holeSpan:
+			s.fence = s.fence[:0]
+			p.file(s)
+		default:
+			p.file(s)
+		}
+	}
+	p.loose = p.loose[:0]
+}
+
+// file merges a free span with its like neighbours and puts it in an index.
+func (p *pool) file(s *span) {
+	a := s.region.arena
+	home := a.indexFor(s)
+	if n := s.next; n != nil && n.index != nil && a.mergeable(home, n.index) {
+		home = a.busier(home, n.index)
+		n.index.remove(n)
+		p.absorbNext(s)
+	}
+	if n := s.prev; n != nil && n.index != nil && a.mergeable(home, n.index) {
+		home = a.busier(home, n.index)
+		n.index.remove(n)
+		p.absorbNext(n)
+		s = n
+	}
+	home.insert(s)
+}

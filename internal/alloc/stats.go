@@ -1,0 +1,91 @@
+package alloc
+
+// counters are a pool's running figures. Memory is in bytes.
+type counters struct {
+	live, host                   uint64
+	peakLive, peakHeld, peakHost uint64
+	recentLive, recentInUse      uint64 // the peaks since the last tick
+	markedLive, markedHeld       uint64 // the peaks since ResetPeaks
+	outside                      uint64 // as last seen
+
+	allocations, frees, refusals uint64
+	policyCalls, policyFaults    uint64
+	lastFault, lastRefusal       string
+	effects
+}
+
+// effects are the totals whose change tells what came of a decision.
+type effects struct {
+	moves             uint64 // pages
+	created, released uint64
+	evicted, restored uint64
+}
+
+// notePeaks is on the fast path, so it leaves peakLive to be settled from recentLive.
+func (p *pool) notePeaks() {
+	p.recentLive = max(p.recentLive, p.live)
+	p.markedLive = max(p.markedLive, p.live)
+	p.recentInUse = max(p.recentInUse, p.books[OnDevice].inUse())
+}
+
+func (p *pool) highestLive() uint64 { return max(p.peakLive, p.recentLive) }
+
+func (p *pool) notePeakHeld() {
+	p.peakHeld = max(p.peakHeld, p.books[OnDevice].held)
+	p.markedHeld = max(p.markedHeld, p.books[OnDevice].held)
+}
+
+// Stats describes every pool that has a context, by device.
+func (e *Engine) Stats() []Stats {
+	all := []Stats{}
+	// A closed engine has no pools to describe.
+	_ = e.eachOpen(AllDevices, func(p *pool) error {
+		all = append(all, p.stats())
+		return nil
+	})
+	return all
+}
+
+func (p *pool) stats() Stats {
+	books := &p.books[OnDevice]
+	return Stats{
+		Device: p.ordinal, Name: p.info.Name, UUID: p.info.UUID, Policy: p.advisor.name, Paused: p.paused,
+		Total: p.info.Total, Limit: p.limitBytes(), Ceiling: p.plan.Ceiling,
+		Live: p.live, Held: books.held, Cached: books.cachedBytes() + books.draining,
+		Host: p.host, HostHeld: p.books[OnHost].held, Charged: p.charged,
+		PeakLive: p.highestLive(), PeakHeld: p.peakHeld, PeakHost: p.peakHost,
+		Allocations: p.allocations, Frees: p.frees, Refusals: p.refusals, PageMoves: p.moves,
+		Evicted: p.evicted, Restored: p.restored, PolicyCalls: p.policyCalls, PolicyFaults: p.policyFaults,
+		LastFault: p.lastFault, LastRefusal: p.lastRefusal,
+		Clients: p.accounts.clients.usages(), Tags: p.accounts.tags.usages(),
+	}
+}
+
+// Totals is one device's main figures, or zero if its pool has no context.
+func (e *Engine) Totals(device int) Totals {
+	p := e.existing(device)
+	if p == nil {
+		return Totals{}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.device == nil || p.closed {
+		return Totals{}
+	}
+	books := &p.books[OnDevice]
+	return Totals{
+		Total: p.info.Total, Limit: p.limitBytes(), Charged: p.charged,
+		Live: p.live, Held: books.held, Cached: books.cachedBytes() + books.draining, Host: p.host,
+		Allocations: p.allocations, Frees: p.frees, Refusals: p.refusals,
+		PeakLive: p.markedLive, PeakHeld: p.markedHeld,
+	}
+}
+
+// ResetPeaks starts the peaks of Totals afresh, on one device or AllDevices. Those of Stats stay.
+func (e *Engine) ResetPeaks(device int) {
+	// A closed engine has no peaks.
+	_ = e.eachOpen(device, func(p *pool) error {
+		p.markedLive, p.markedHeld = p.live, p.books[OnDevice].held
+		return nil
+	})
+}

@@ -1,0 +1,88 @@
+package simgpu
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/gpupolicy/gpupolicy/internal/gpu"
+)
+
+// A device is one Open of a GPU: the engine's side of the card.
+type device struct {
+	*GPU
+	closed bool // guarded by mu
+}
+
+// call counts a driver call and runs it under the lock, unless it is to fail.
+func (d *device) call(kind Call, run func() error) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.calls[kind]++
+	if d.closed {
+		return d.refuse("%v after Close", kind)
+	}
+	if d.fault != nil {
+		if err := d.fault(kind); err != nil {
+			return fmt.Errorf("%v: %w", kind, err)
+		}
+	}
+	return run()
+}
+
+func (d *device) Info() gpu.DeviceInfo {
+	return gpu.DeviceInfo{
+		Name:      d.card.Name,
+		UUID:      fmt.Sprintf("GPU-00000000-0000-0000-0000-%012x", d.ordinal),
+		Total:     d.card.Total,
+		HostPages: !d.card.NoHostPages,
+	}
+}
+
+func (d *device) FreeMemory() (free uint64, err error) {
+	err = d.call(FreeMemory, func() error {
+		d.driverTime += freeMemoryCost
+		free = d.free()
+		return nil
+	})
+	return free, err
+}
+
+func (d *device) HostMemory() (total, available uint64, err error) {
+	err = d.call(HostMemory, func() error {
+		total, available = d.card.HostMemory, d.card.HostMemory-d.used.HostBytes
+		return nil
+	})
+	return total, available, err
+}
+
+// Processes names the neighbours as one process, whose id is unknown.
+func (d *device) Processes() (list []gpu.Process, err error) {
+	err = d.call(Processes, func() error {
+		d.driverTime += processesCost
+		list = []gpu.Process{{PID: os.Getpid(), Bytes: d.context() + d.used.DeviceBytes, Self: true}}
+		if d.outside > 0 {
+			list = append(list, gpu.Process{Name: "simulated neighbours", Bytes: d.outside})
+		}
+		return nil
+	})
+	return list, err
+}
+
+func (d *device) AllowPeer(ordinal int) error {
+	return d.call(AllowPeer, func() error {
+		if d.driver.GPU(ordinal) == nil {
+			return fmt.Errorf("%w: asked for peer %d of %d", ErrNoDevice, ordinal, len(d.driver.gpus))
+		}
+		return nil
+	})
+}
+
+func (d *device) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.closed {
+		d.closed = true
+		d.used.Opens--
+	}
+	return nil
+}

@@ -1,0 +1,127 @@
+// Package control lets an operator see and steer the pools of running processes.
+//
+// Each pool listens on a Unix socket in a folder private to its user. One
+// connection carries one exchange, each message a line of JSON:
+//
+//  1. The pool greets, or says why it will not serve this peer.
+//  2. The client sends a request, followed by a module's bytes if it swaps to one.
+//  3. The pool replies and hangs up.
+//
+// The client waits for the greeting so that a stopped job, once it continues,
+// finds no stale order in its socket.
+package control
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wasmguard"
+)
+
+// version changes only when an old peer would misread a message. New fields do not change it.
+const version = 1
+
+// The bounds of one exchange.
+const (
+	maxRequestBytes = 64 << 10
+	maxModuleBytes  = wasmguard.MaxModuleBytes
+	maxReplyBytes   = 16 << 20
+
+	// answerTime is for a greeting or a status: short, so that one stopped job does not hold up a listing.
+	answerTime = 3 * time.Second
+	// transferTime is what a client gets to send its request, and again to read the reply.
+	transferTime = 5 * time.Second
+	// workTime is for a change, which may compile a module or wait for queued GPU work.
+	workTime = 60 * time.Second
+)
+
+const (
+	opStatus = "status"
+	opSwap   = "swap"
+	opTrim   = "trim"
+	opLimit  = "limit"
+)
+
+type request struct {
+	Op          string            `json:"op"`
+	Policy      string            `json:"policy,omitempty"`
+	Set         map[string]string `json:"set,omitempty"`
+	ModuleBytes int64             `json:"module_bytes,omitempty"`
+	Limit       string            `json:"limit,omitempty"`
+
+	module []byte
+}
+
+// A reply with no Status and no Error is the greeting.
+type reply struct {
+	Version  int     `json:"version"`
+	Error    string  `json:"error,omitempty"`
+	BadInput bool    `json:"bad_input,omitempty"`
+	Status   *Status `json:"status,omitempty"`
+}
+
+// Status is the state of one pool.
+type Status struct {
+	PID int `json:"pid"`
+	// Pool counts from 1, for a process that has opened several.
+	Pool     int              `json:"pool"`
+	Command  string           `json:"command"`
+	Policy   Policy           `json:"policy"`
+	Settings []settings.Entry `json:"settings"`
+	// Devices is empty until the process allocates.
+	Devices []Device `json:"devices"`
+}
+
+// Policy identifies the policy in charge.
+type Policy struct {
+	Name  string `json:"name"`
+	Hash  string `json:"sha256"`
+	Swaps uint64 `json:"swaps"`
+}
+
+// Device is the state of a pool on one card.
+type Device struct {
+	engine.Stats
+	// NamesOmitted counts the smallest clients and tags, left out to bound the reply.
+	NamesOmitted int               `json:"names_omitted,omitempty"`
+	Decisions    []engine.Decision `json:"decisions"`
+	Recording    *Recording        `json:"recording,omitempty"`
+}
+
+// Recording is the state of a device's scenario file.
+type Recording struct {
+	Path string `json:"path"`
+	// Error says why it ended early.
+	Error string `json:"error,omitempty"`
+}
+
+// readMessage decodes one line of at most limit bytes.
+func readMessage(r *bufio.Reader, limit int, message any) error {
+	var line []byte
+	for {
+		part, err := r.ReadSlice('\n')
+		line = append(line, part...)
+		switch {
+		case len(line) > limit:
+			return fmt.Errorf("the message is longer than the limit of %d bytes", limit)
+		case errors.Is(err, bufio.ErrBufferFull):
+			continue
+		case errors.Is(err, io.EOF):
+			return errors.New("the connection ended before the message did")
+		case err != nil:
+			return err
+		}
+		if err := json.Unmarshal(line, message); err != nil {
+			return fmt.Errorf("the message is not gpupolicy's: %w", err)
+		}
+		return nil
+	}
+}
+
+func writeMessage(w io.Writer, message any) error { return json.NewEncoder(w).Encode(message) }

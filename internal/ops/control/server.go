@@ -1,0 +1,240 @@
+package control
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+)
+
+// Handlers are what a pool does for its operator. None is called while a client
+// is being read or written, so no client can make one hold a lock for longer.
+type Handlers struct {
+	Status   func() Status
+	Swap     func(ctx context.Context, policy string, module []byte, set map[string]string) error
+	Trim     func(ctx context.Context) error
+	SetLimit func(limit engine.Limit) error
+}
+
+// These bound the job's descriptors and memory that clients can tie up. Others queue.
+const (
+	maxClients = 64
+	maxModules = 2
+)
+
+// A Server is one pool's socket.
+type Server struct {
+	handlers Handlers
+	log      hclog.Logger
+	self     Endpoint
+	listener *net.UnixListener
+	patience time.Duration // transferTime
+	modules  chan struct{} // holds a token for each module in memory
+
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+	remove  sync.Once
+}
+
+// Listen serves handlers on a new socket in folder, and removes the stale ones there.
+func Listen(folder string, handlers Handlers, log hclog.Logger) (*Server, error) {
+	s := &Server{handlers: handlers, log: log, patience: transferTime}
+	if err := s.bind(folder); err != nil {
+		return nil, err
+	}
+	s.start()
+	return s, nil
+}
+
+func (s *Server) bind(folder string) error {
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return err
+	}
+	owner, err := privateOwner(folder)
+	if err != nil {
+		return err
+	}
+	if owner != os.Geteuid() {
+		return notYours(folder, owner)
+	}
+	if err := sweep(folder); err != nil {
+		return err
+	}
+	for pool := 1; s.listener == nil; pool++ {
+		s.self = Endpoint{PID: os.Getpid(), Pool: pool, path: filepath.Join(folder, socketName(os.Getpid(), pool)), owner: owner}
+		s.listener, err = withAddress(s.self.path, func(address *net.UnixAddr) (*net.UnixListener, error) {
+			return net.ListenUnix("unix", address)
+		})
+		if err != nil && !errors.Is(err, syscall.EADDRINUSE) {
+			return err
+		}
+	}
+	s.listener.SetUnlinkOnClose(false) // its address may have gone through a descriptor that is closed by then
+	if err := os.Chmod(s.self.path, 0o600); err != nil {
+		s.log.Debug("the control socket keeps its mode", "error", err) // peers are checked in any case
+	}
+	return nil
+}
+
+// sweep removes the sockets of processes that are gone. It disturbs no live one.
+func sweep(folder string) error {
+	endpoints, err := scan(folder)
+	for _, e := range endpoints {
+		if !processExists(e.PID) { // or is in another container: only a refusal settles it
+			if conn, err := e.dial(); err == nil {
+				conn.Close()
+			}
+		}
+	}
+	return err
+}
+
+func (s *Server) start() {
+	ctx, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	s.modules = make(chan struct{}, maxModules)
+	s.workers.Go(func() { s.accept(ctx) })
+}
+
+// Stop removes the socket and hangs up on every client. It does not wait for a handler.
+func (s *Server) Stop() {
+	s.remove.Do(func() {
+		_ = os.Remove(s.self.path) // else the next sweep does
+		s.stop()
+		s.listener.Close()
+	})
+}
+
+// Close stops the server and waits until no handler runs.
+func (s *Server) Close() {
+	s.Stop()
+	s.workers.Wait()
+}
+
+func (s *Server) accept(ctx context.Context) {
+	clients := make(chan struct{}, maxClients)
+	for ctx.Err() == nil {
+		conn, err := s.listener.AcceptUnix()
+		if err != nil {
+			select { // the process may be out of descriptors: do not spin
+			case <-ctx.Done():
+			case <-time.After(time.Second):
+			}
+			continue
+		}
+		clients <- struct{}{}
+		s.workers.Go(func() {
+			s.serve(ctx, conn)
+			<-clients
+		})
+	}
+}
+
+func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+
+	status, err := s.exchange(ctx, conn)
+	answer := reply{Version: version, Status: status}
+	if err != nil {
+		s.log.Debug("a control request failed", "error", err)
+		var fault *engine.PolicyError // of the module that a swap brought
+		answer.Error, answer.BadInput = err.Error(), errors.Is(err, invalid.Err) || errors.As(err, &fault)
+	}
+	if err := errors.Join(conn.SetDeadline(time.Now().Add(s.patience)), writeMessage(conn, answer)); err != nil {
+		s.log.Debug("a control client took no reply", "error", err)
+	}
+}
+
+func (s *Server) exchange(ctx context.Context, conn *net.UnixConn) (*Status, error) {
+	peer, err := peerOf(conn)
+	if err != nil {
+		return nil, err
+	}
+	if !mayControl(int(peer.Uid), s.self.owner) {
+		return nil, invalid.Errorf("this pool belongs to user %d, and you are user %d", s.self.owner, peer.Uid)
+	}
+	if err := errors.Join(conn.SetDeadline(time.Now().Add(s.patience)), writeMessage(conn, reply{Version: version})); err != nil {
+		return nil, err
+	}
+	in := bufio.NewReader(conn)
+	var req request
+	if err := readMessage(in, maxRequestBytes, &req); err != nil {
+		return nil, s.badRequest(err)
+	}
+	if req.ModuleBytes != 0 {
+		s.modules <- struct{}{}
+		defer func() { <-s.modules }()
+		if req.module, err = s.readModule(conn, in, req.ModuleBytes); err != nil {
+			return nil, s.badRequest(err)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, workTime)
+	defer cancel()
+	if err := s.perform(ctx, req); err != nil {
+		return nil, err
+	}
+	status := s.handlers.Status()
+	status.PID, status.Pool, status.Command = s.self.PID, s.self.Pool, commandLine()
+	for i := range status.Devices {
+		status.Devices[i].keepLargestNames()
+	}
+	return &status, nil
+}
+
+func (s *Server) readModule(conn *net.UnixConn, in io.Reader, size int64) ([]byte, error) {
+	if err := errors.Join(checkModuleSize(size), conn.SetDeadline(time.Now().Add(s.patience))); err != nil {
+		return nil, err
+	}
+	var module bytes.Buffer // grows with what arrives, not with what was announced
+	if got, err := io.CopyN(&module, in, size); err != nil {
+		return nil, fmt.Errorf("the module ended after %d of %d bytes: %w", got, size, err)
+	}
+	return module.Bytes(), nil
+}
+
+func (s *Server) badRequest(err error) error {
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = fmt.Errorf("no whole request came within %v", s.patience)
+	}
+	return invalid.Input(err)
+}
+
+func checkModuleSize(size int64) error {
+	if size < 0 || size > maxModuleBytes {
+		return fmt.Errorf("a module of %d bytes is outside the limit of %d", size, maxModuleBytes)
+	}
+	return nil
+}
+
+func (s *Server) perform(ctx context.Context, req request) error {
+	switch req.Op {
+	case opStatus:
+		return nil
+	case opSwap:
+		return s.handlers.Swap(ctx, req.Policy, req.module, req.Set)
+	case opTrim:
+		return s.handlers.Trim(ctx)
+	case opLimit:
+		limit, err := settings.ParseLimit(req.Limit)
+		if err != nil {
+			return invalid.Input(err)
+		}
+		return s.handlers.SetLimit(limit)
+	}
+	return invalid.Errorf("unknown operation %.64q: this process may run an older gpupolicy", req.Op)
+}

@@ -1,0 +1,119 @@
+// Package launch starts a command with the interposer preloaded, and with the
+// variables that make frameworks allocate through it.
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+)
+
+const (
+	// envRun tells a process that it is under `gpupolicy run`.
+	envRun = "GPUPOLICY_RUN"
+	// envSummary holds the pid of the command that is to be summarized.
+	envSummary = "GPUPOLICY_SUMMARY"
+)
+
+// A Plan is what a command will run under.
+type Plan struct {
+	Settings settings.Settings
+	// Warnings are about variables that are ignored, or that defeat the policy.
+	Warnings []string
+	env      environment
+}
+
+// Prepare merges the arguments with an environment, as os.Environ gives it. It
+// loads no policy. Any error is the user's to fix.
+func Prepare(args settings.Arguments, environ []string) (*Plan, error) {
+	p := &Plan{env: append(environment{}, environ...)}
+	var err error
+	if p.Settings, err = settings.Resolve(args, p.env.get); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(p.translateXLA(), p.translateCuPy()); err != nil {
+		return nil, invalid.Input(err)
+	}
+	// The command may change its folder before it first allocates.
+	if policy := &p.Settings.Policy.Value; !isShipped(*policy) && exists(*policy) {
+		if *policy, err = filepath.Abs(*policy); err != nil {
+			return nil, err
+		}
+	}
+	variables, err := p.Settings.Variables()
+	if err != nil {
+		return nil, invalid.Input(err)
+	}
+	for name, value := range variables {
+		p.env.set(name, value)
+	}
+	p.routeFrameworks()
+	p.env.set(envRun, "1")
+	return p, nil
+}
+
+// Summarize has every process that uses a card print its peaks at exit.
+func (p *Plan) Summarize() { p.env.set(envSummary, strconv.Itoa(os.Getpid())) }
+
+func (p *Plan) warn(format string, args ...any) {
+	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+}
+
+// A StartError says that the command could not be started.
+type StartError struct {
+	Command string
+	Cause   error
+}
+
+func (e *StartError) Error() string {
+	if e.notFound() {
+		return e.Command + ": command not found"
+	}
+	return e.Command + ": " + e.Cause.Error()
+}
+
+// ExitCode is what a shell gives in the same case.
+func (e *StartError) ExitCode() int {
+	if e.notFound() {
+		return 127
+	}
+	return 126
+}
+
+func (e *StartError) notFound() bool {
+	return errors.Is(e.Cause, exec.ErrNotFound) || errors.Is(e.Cause, fs.ErrNotExist)
+}
+
+// Exec replaces this process with the command, which so has its pid, streams and
+// signals, and gives its exit status itself. It returns only an error.
+func (p *Plan) Exec(command []string) error {
+	path := command[0]
+	if !strings.Contains(path, "/") {
+		var err error
+		if path, err = exec.LookPath(path); err != nil && !errors.Is(err, exec.ErrDot) {
+			return &StartError{command[0], err}
+		}
+	}
+	folder, err := FindLibraries()
+	if err == nil {
+		err = p.preload(folder)
+	}
+	if err != nil {
+		return err
+	}
+	restoreIgnoredSignals()
+	err = syscall.Exec(path, command, p.env)
+	if errors.Is(err, syscall.ENOEXEC) { // a script with no #! line, which execvp runs too
+		err = syscall.Exec("/bin/sh", append([]string{"sh", path}, command[1:]...), p.env)
+	}
+	return &StartError{command[0], err}
+}

@@ -1,0 +1,188 @@
+// Package metrics exports the pools on a machine to Prometheus. It runs in a
+// process of its own and asks each pool's control socket at every scrape, so
+// that no job links the client library or opens a port.
+package metrics
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/ops/control"
+)
+
+// maxScrapes bounds the questions that scrapers can put to a job at once.
+const maxScrapes = 4
+
+// A Survey asks every pool for its state.
+type Survey func(context.Context) ([]control.Outcome, error)
+
+// Handler serves the metrics of the pools that survey finds.
+func Handler(survey Survey, log hclog.Logger) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collector{survey})
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		ErrorLog:            log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Error}),
+		ErrorHandling:       promhttp.ContinueOnError, // one pool's odd reply must not hide the others
+		MaxRequestsInFlight: maxScrapes,
+	})
+}
+
+func poolDesc(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("gpupolicy_"+name, help, append([]string{"pid", "pool"}, labels...), nil)
+}
+
+func deviceDesc(name, help string, labels ...string) *prometheus.Desc {
+	return poolDesc(name, help, append([]string{"device", "uuid"}, labels...)...)
+}
+
+var (
+	up    = poolDesc("pool_up", "Whether the pool answered.")
+	info  = poolDesc("pool_info", "The program and the policy in charge.", "program", "policy", "sha256")
+	swaps = poolDesc("policy_swaps_total", "Policies swapped in.")
+
+	limit       = deviceDesc("limit_bytes", "The operator's cap on held memory. Absent when there is none.")
+	ceiling     = deviceDesc("ceiling_bytes", "The policy's cap on held memory. Absent when there is none.")
+	paused      = deviceDesc("paused", "Whether the program has paused its pool.")
+	recordingUp = deviceDesc("recording_up", "Whether the recording goes on. Absent when none was asked for.")
+	clientLive  = deviceDesc("client_live_bytes", "Live memory by client library.", "client")
+	tagLive     = deviceDesc("tag_live_bytes", "Live memory by tag.", "tag")
+)
+
+// A figure is a metric that every device in use has.
+type figure struct {
+	desc *prometheus.Desc
+	kind prometheus.ValueType
+	read func(*engine.Stats) uint64
+}
+
+func gauge(name, help string, read func(*engine.Stats) uint64) figure {
+	return figure{deviceDesc(name, help), prometheus.GaugeValue, read}
+}
+
+func counter(name, help string, read func(*engine.Stats) uint64) figure {
+	return figure{deviceDesc(name, help), prometheus.CounterValue, read}
+}
+
+var figures = []figure{
+	gauge("card_bytes", "The card's memory.", func(s *engine.Stats) uint64 { return s.Total }),
+	gauge("live_bytes", "Memory asked for and not freed, wherever it lies.", func(s *engine.Stats) uint64 { return s.Live }),
+	gauge("held_bytes", "Device memory that the pool has from the driver.", func(s *engine.Stats) uint64 { return s.Held }),
+	gauge("cached_bytes", "Held memory on pages with no live block.", func(s *engine.Stats) uint64 { return s.Cached }),
+	gauge("host_bytes", "Live memory on host pages.", func(s *engine.Stats) uint64 { return s.Host }),
+	gauge("host_held_bytes", "Pinned host memory that the pool has.", func(s *engine.Stats) uint64 { return s.HostHeld }),
+	gauge("charged_bytes", "Device memory that the program mapped itself.", func(s *engine.Stats) uint64 { return s.Charged }),
+	gauge("peak_live_bytes", "The most that has been live.", func(s *engine.Stats) uint64 { return s.PeakLive }),
+	gauge("peak_held_bytes", "The most that has been held.", func(s *engine.Stats) uint64 { return s.PeakHeld }),
+	gauge("peak_host_bytes", "The most that has been live on host pages.", func(s *engine.Stats) uint64 { return s.PeakHost }),
+	counter("allocations_total", "Requests served.", func(s *engine.Stats) uint64 { return s.Allocations }),
+	counter("frees_total", "Blocks freed.", func(s *engine.Stats) uint64 { return s.Frees }),
+	counter("failed_allocations_total", "Requests that ended out of memory.", func(s *engine.Stats) uint64 { return s.Refusals }),
+	counter("page_moves_total", "Cached pages moved to another address.", func(s *engine.Stats) uint64 { return s.PageMoves }),
+	counter("evicted_bytes_total", "Live data moved to the host.", func(s *engine.Stats) uint64 { return s.Evicted }),
+	counter("restored_bytes_total", "Live data brought back from the host.", func(s *engine.Stats) uint64 { return s.Restored }),
+	counter("policy_calls_total", "Questions put to the policy.", func(s *engine.Stats) uint64 { return s.PolicyCalls }),
+	counter("policy_faults_total", "Traps, spent fuel and bad replies of the policy.", func(s *engine.Stats) uint64 { return s.PolicyFaults }),
+}
+
+type collector struct{ survey Survey }
+
+func (collector) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{up, info, swaps, limit, ceiling, paused, recordingUp, clientLive, tagLive} {
+		descs <- desc
+	}
+	for _, f := range figures {
+		descs <- f.desc
+	}
+}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	outcomes, err := c.survey(context.Background())
+	if err != nil {
+		out <- prometheus.NewInvalidMetric(up, err)
+	}
+	for _, outcome := range outcomes {
+		pool := series{out: out}.with(strconv.Itoa(outcome.Endpoint.PID), strconv.Itoa(outcome.Endpoint.Pool))
+		pool.flag(up, outcome.Err == nil)
+		if outcome.Err != nil {
+			continue
+		}
+		status := outcome.Status
+		program, _, _ := strings.Cut(status.Command, " ") // arguments may hold secrets
+		pool.with(program, status.Policy.Name, status.Policy.Hash).gauge(info, 1)
+		pool.send(swaps, prometheus.CounterValue, status.Policy.Swaps)
+		for _, device := range status.Devices {
+			collectDevice(pool.with(strconv.Itoa(device.Device), device.UUID), &device)
+		}
+	}
+}
+
+func collectDevice(s series, device *control.Device) {
+	for _, f := range figures {
+		s.send(f.desc, f.kind, f.read(&device.Stats))
+	}
+	if device.Limit > 0 {
+		s.gauge(limit, device.Limit)
+	}
+	if device.Ceiling > 0 {
+		s.gauge(ceiling, device.Ceiling)
+	}
+	s.flag(paused, device.Paused)
+	if device.Recording != nil {
+		s.flag(recordingUp, device.Recording.Error == "")
+	}
+	s.byName(clientLive, device.Clients)
+	s.byName(tagLive, device.Tags)
+}
+
+// A series is the label values so far.
+type series struct {
+	out    chan<- prometheus.Metric
+	labels []string
+}
+
+func (s series) with(labels ...string) series {
+	more := series{s.out, append([]string(nil), s.labels...)}
+	for _, label := range labels {
+		more.labels = append(more.labels, units.Plain(label))
+	}
+	return more
+}
+
+func (s series) send(desc *prometheus.Desc, kind prometheus.ValueType, value uint64) {
+	metric, err := prometheus.NewConstMetric(desc, kind, float64(value), s.labels...)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	s.out <- metric
+}
+
+func (s series) gauge(desc *prometheus.Desc, value uint64) {
+	s.send(desc, prometheus.GaugeValue, value)
+}
+
+func (s series) flag(desc *prometheus.Desc, set bool) {
+	var value uint64
+	if set {
+		value = 1
+	}
+	s.gauge(desc, value)
+}
+
+// byName adds up names that are the same once plain, since a series may appear only once.
+func (s series) byName(desc *prometheus.Desc, usage map[string]engine.Usage) {
+	live := make(map[string]uint64, len(usage))
+	for name, used := range usage {
+		live[units.Plain(name)] += used.Live
+	}
+	for name, bytes := range live {
+		s.with(name).gauge(desc, bytes)
+	}
+}

@@ -1,0 +1,172 @@
+package settings
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+)
+
+// ParseSet reads KEY=VALUE pairs that commas separate.
+func ParseSet(text string) (map[string]string, error) {
+	set := map[string]string{}
+	for pair := range strings.SplitSeq(text, ",") {
+		if strings.TrimSpace(pair) == "" {
+			continue
+		}
+		key, value, found := strings.Cut(pair, "=")
+		key, value = strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(value)
+		if !found || key == "" {
+			return nil, fmt.Errorf("%.64q is not KEY=VALUE: write settings as in idle=30s,slack=0.02", pair)
+		}
+		if earlier, twice := set[key]; twice && earlier != value {
+			return nil, fmt.Errorf("%.64q is set twice, to %.64q and to %.64q", key, earlier, value)
+		}
+		set[key] = value
+	}
+	return set, nil
+}
+
+// ParseLimit reads a size, a share, or "none" for no limit.
+func ParseLimit(text string) (engine.Limit, error) {
+	if strings.EqualFold(strings.TrimSpace(text), "none") {
+		return engine.Limit{}, nil
+	}
+	bytes, share, err := units.ParseLimit(text)
+	return engine.Limit{Bytes: bytes, Share: share}, err
+}
+
+// FormatLimit writes a limit exactly. ParseLimit reads it back, unless it has
+// both a size and a share.
+func FormatLimit(limit engine.Limit) string {
+	var parts []string
+	if limit.Bytes > 0 {
+		parts = append(parts, exactSize(limit.Bytes))
+	}
+	if limit.Share > 0 {
+		share := strconv.FormatFloat(limit.Share, 'f', -1, 64)
+		if limit.Share == 1 {
+			share = "100%" // a bare 1 is one byte
+		}
+		parts = append(parts, share)
+	}
+	if parts == nil {
+		return "none"
+	}
+	return strings.Join(parts, " and ")
+}
+
+func exactSize(size uint64) string {
+	switch {
+	case size%units.GiB == 0:
+		return fmt.Sprintf("%dGiB", size/units.GiB)
+	case size%units.MiB == 0:
+		return fmt.Sprintf("%dMiB", size/units.MiB)
+	}
+	return strconv.FormatUint(size, 10)
+}
+
+func parseLevel(text string) (hclog.Level, error) {
+	level := hclog.LevelFromString(text)
+	switch {
+	case strings.EqualFold(strings.TrimSpace(text), "warning"):
+		return hclog.Warn, nil
+	case level == hclog.NoLevel:
+		return level, fmt.Errorf("%.64q is not a log level: write trace, debug, info, warn, error or off", text)
+	}
+	return level, nil
+}
+
+// An Entry is one setting as a report shows it. A policy's own are named "set.KEY".
+type Entry struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+	From  string `json:"from"`
+}
+
+// SetPrefix starts the Entry names of a policy's own settings.
+const SetPrefix = "set."
+
+// List is every value in force: the policy, its settings, then the rest.
+func (s Settings) List() []Entry {
+	entries := []Entry{{"policy", s.Policy.Value, s.Policy.From}}
+	for _, key := range slices.Sorted(maps.Keys(s.Set)) {
+		entries = append(entries, Entry{SetPrefix + key, s.Set[key].Value, s.Set[key].From})
+	}
+	record := s.Record.Value
+	if record == "" {
+		record = "off"
+	}
+	entries = append(entries, Entry{"limit", FormatLimit(s.Limit.Value), s.Limit.From})
+	for _, device := range slices.Sorted(maps.Keys(s.DeviceLimits)) {
+		own := s.DeviceLimits[device]
+		entries = append(entries, Entry{fmt.Sprintf("limit.gpu%d", device), FormatLimit(own.Value), own.From})
+	}
+	return append(entries,
+		Entry{"exclusive", strconv.FormatBool(s.Exclusive.Value), s.Exclusive.From},
+		Entry{"record", record, s.Record.From},
+		Entry{"control", strconv.FormatBool(s.Control.Value), s.Control.From},
+		Entry{"log", s.Log.Value.String(), s.Log.From},
+	)
+}
+
+// Differences names the values that wanted would change, as in
+// `policy is "spill", not "lazyinit"`. Origins do not count.
+func (s Settings) Differences(wanted Settings) []string {
+	have, want := s.byName(), wanted.byName()
+	all := maps.Clone(have)
+	maps.Copy(all, want)
+	var differences []string
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		if have[name] != want[name] {
+			differences = append(differences, fmt.Sprintf("%s is %s, not %s",
+				strings.TrimPrefix(name, SetPrefix), quotedOrUnset(have[name]), quotedOrUnset(want[name])))
+		}
+	}
+	if s.Policy.Value == wanted.Policy.Value && !bytes.Equal(s.Module, wanted.Module) {
+		differences = append(differences, "the policy's module has other bytes")
+	}
+	return differences
+}
+
+func (s Settings) byName() map[string]string {
+	values := map[string]string{}
+	for _, entry := range s.List() {
+		values[entry.Name] = entry.Value
+	}
+	return values
+}
+
+func quotedOrUnset(value string) string {
+	if value == "" {
+		return "unset"
+	}
+	return strconv.Quote(value)
+}
+
+// Variables is the environment that gives a child process these settings: lay
+// it over the parent's. An empty value unsets its variable.
+func (s Settings) Variables() (map[string]string, error) {
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(s.Set)) {
+		pair := key + "=" + s.Set[key].Value
+		if strings.Contains(pair, ",") {
+			return nil, fmt.Errorf("setting %.64q has a comma, which %s cannot carry", pair, EnvSet)
+		}
+		pairs = append(pairs, pair)
+	}
+	variables := map[string]string{EnvSet: strings.Join(pairs, ",")}
+	for _, entry := range s.List() {
+		if entry.From != FromDefault && !strings.Contains(entry.Name, ".") {
+			variables["GPUPOLICY_"+strings.ToUpper(entry.Name)] = entry.Value
+		}
+	}
+	return variables, nil
+}

@@ -1,0 +1,295 @@
+// Package wire describes the records that the engine and a policy exchange.
+//
+// The declarations in this file are the one description of ABI 1's decision
+// records: the host's codec and the three SDKs are generated from them. Add
+// fields and constants at the end only, and let zero mean the old behaviour.
+// Every amount of memory is in bytes.
+package wire
+
+import "time"
+
+// Pool is the state of one device's pool at the moment of a decision.
+type Pool struct {
+	// Device is the CUDA ordinal.
+	Device uint32
+	// Exclusive is set when the program lets any live page move during an allocation.
+	Exclusive bool
+	// Paused is set between the program's Pause and Resume.
+	Paused bool
+	// Now is the time since the engine started. It is virtual in a replay.
+	Now time.Duration
+	// Wall is the time since the Unix epoch. A replay starts at midnight.
+	Wall time.Duration
+	// Zone is what to add to Wall to get local time, in nanoseconds.
+	Zone time.Duration
+	// Total is the card's memory.
+	Total uint64
+	// Free is what nobody holds on the card.
+	Free uint64
+	// Limit is the cap on Held that the operator or the framework set, or Total when there is none.
+	Limit uint64
+	// Held is the device memory that the pool has from the driver.
+	Held uint64
+	// Cached is the part of Held that may be moved or released: pages with no live block.
+	Cached uint64
+	// Live is what callers asked for and have not freed, wherever it lies.
+	Live uint64
+	// Host is the part of Live that lies on host pages.
+	Host uint64
+	// HostHeld is the pinned host memory that the pool has, cached pages included.
+	HostHeld uint64
+	// HostTotal is the host memory that the process may use; 0 if the driver has no host pages.
+	HostTotal uint64
+	// PeakLive is the most that Live has been.
+	PeakLive uint64
+	// RecentLive is the most that Live has been since the last tick.
+	RecentLive uint64
+	// RecentInUse is the most that Held less Cached has been since the last tick.
+	RecentInUse uint64
+	// Allocations counts the requests served.
+	Allocations uint64
+	// Moves counts the cached pages moved to another address.
+	Moves uint64
+	// Refusals counts the requests that ended in an out-of-memory error.
+	Refusals uint64
+	// Evicted is the live data moved to the host, in all.
+	Evicted uint64
+	// Restored is the live data brought back from the host, in all.
+	Restored uint64
+	// Clients is Live by client, for the 64 largest.
+	Clients []Usage
+	// Tags is Live by tag, for the 64 largest.
+	Tags []Usage
+}
+
+// Usage is the live memory of one client or tag.
+type Usage struct {
+	// Name is the client or the tag.
+	Name string
+	// Live is what it has allocated and not freed.
+	Live uint64
+}
+
+// Plan is the answer of reserve: the terms that hold until the next plan.
+type Plan struct {
+	// Floor is taken from the card at once, and neither a trim nor a tick goes below it.
+	Floor uint64
+	// Ceiling caps Held. Zero means none. The operator's limit holds in any case.
+	Ceiling uint64
+	// HostCeiling caps HostHeld, summed over the process's devices. Zero means what the host can spare.
+	HostCeiling uint64
+	// Tick is the period of the tick hook, 10 ms at the least. Zero means never.
+	Tick time.Duration
+	// Rules steer every request, cached ones included. At most 256.
+	Rules []Rule
+}
+
+// Rule applies to the requests that match both Client and Tag. Every matching
+// cap holds; for placement and rounding, the first rule that sets one wins.
+type Rule struct {
+	// Client is a client's name, "*" for each client apart, or empty for all together.
+	Client string
+	// Tag is a tag, "*" for each tag apart, or empty for all together.
+	Tag string
+	// MaxLive caps the live bytes of what matches. Zero means no cap.
+	MaxLive uint64
+	// RoundTo rounds sizes up to a multiple of itself, 1 GiB at the most.
+	RoundTo uint64
+	// RoundSteps rounds sizes up to one of this many even steps between two powers of two.
+	RoundSteps uint32
+	// Placement says where the blocks lie.
+	Placement Placement
+}
+
+// Placement says where a rule's blocks lie.
+type Placement uint32
+
+const (
+	// PlaceAnywhere leaves it to the other hooks.
+	PlaceAnywhere Placement = iota
+	// PlaceDevice keeps the blocks off the host, except during a pause.
+	PlaceDevice
+	// PlaceHost puts the blocks on the host and leaves them there.
+	PlaceHost
+	// PlaceAsk asks grow about every request, even one that the cache could serve.
+	PlaceAsk
+)
+
+// Request is the question of grow: an allocation that lacks pages or meets a PlaceAsk rule.
+type Request struct {
+	// Size is what the caller asked for.
+	Size uint64
+	// Missing is what the best place for the block lacks, in whole pages.
+	Missing uint64
+	// Movable is the cache that lies elsewhere and could back the missing pages.
+	Movable uint64
+	// PageSize is the size of the pages that this block lies on.
+	PageSize uint64
+	// Stream numbers the caller's stream in order of first use; 0 is the default stream.
+	Stream uint64
+	// Client is the library that asks.
+	Client string
+	// Tag is the caller's label for the block.
+	Tag string
+	// Evictable is set when the block may move to the host while it is not pinned.
+	Evictable bool
+}
+
+// Growth is the answer of grow. What it leaves uncovered of Missing is created.
+type Growth struct {
+	// Move is how much to take from the cache.
+	Move uint64
+	// Create is how much to take from the card. What exceeds the need is cached, room allowing.
+	Create uint64
+	// Host is how much to put on host pages. The request's Size or more puts the whole block there.
+	Host uint64
+	// Refuse turns the request down; oom_retry is asked next.
+	Refuse bool
+}
+
+// Eviction is the question of evict: which pages should go, or come back.
+type Eviction struct {
+	// Purpose says what will happen to the chosen candidates.
+	Purpose Purpose
+	// Need is how much is wanted. The engine stops there, inside a candidate if need be.
+	Need uint64
+	// Candidates are the choices, at most 2,048. More are offered in rounds, each with the winners so far.
+	Candidates []Candidate
+}
+
+// Purpose says why evict is asked, and so what its candidates are.
+type Purpose uint32
+
+const (
+	// ToMove offers cached runs that will back a new block.
+	ToMove Purpose = iota
+	// ToRelease offers cached runs that will go back to the card.
+	ToRelease
+	// ToHost offers live data that may move to the host.
+	ToHost
+	// ToDevice offers data on the host that may come back.
+	ToDevice
+)
+
+// Candidate is a run of pages that evict may choose.
+type Candidate struct {
+	// Size is the bytes of its pages.
+	Size uint64
+	// Age is the time since it was allocated or, if cached, freed: as fine as the last decision or tick.
+	Age time.Duration
+	// Idle is the time since it was last allocated, pinned or freed, as fine as Age.
+	Idle time.Duration
+	// Born orders candidates exactly by Age: the lower, the older.
+	Born uint64
+	// Used orders candidates exactly by Idle: the lower, the longer unused.
+	Used uint64
+	// Client owns the live data.
+	Client string
+	// Tag labels the live data.
+	Tag string
+	// Evictable is set for a block that was allocated as such.
+	Evictable bool
+	// Busy is set when queued work may still touch it, so that taking it means a wait.
+	Busy bool
+}
+
+// Victims is the answer of evict.
+type Victims struct {
+	// Order lists indexes into Candidates, each at most once. Those left out are spared.
+	Order []uint32
+}
+
+// Shortage is the question of oom_retry: a request was turned down.
+type Shortage struct {
+	// Request is what was asked.
+	Request Request
+	// Cause is what said no.
+	Cause Cause
+	// Attempt counts this request's refusals, from 1.
+	Attempt uint32
+	// Short is how much more room would have served the request.
+	Short uint64
+	// Draining is the cache that queued work keeps from being released.
+	Draining uint64
+	// Evictable is the device memory whose live data may move to the host now.
+	Evictable uint64
+	// HostRoom is how much more the host can take.
+	HostRoom uint64
+	// Waited is the time since the request was first turned down.
+	Waited time.Duration
+	// TriedCache is set once UseCache was tried. A Sleep clears every Tried flag.
+	TriedCache bool
+	// TriedWait is set once WaitForWork was tried.
+	TriedWait bool
+	// TriedEvict is set once Evict was tried and moved nothing.
+	TriedEvict bool
+	// TriedHost is set once UseHost was tried.
+	TriedHost bool
+}
+
+// Cause is what turned a request down.
+type Cause uint32
+
+const (
+	// CauseCard means that the card is full.
+	CauseCard Cause = iota
+	// CauseLimit means that the pool is at the operator's or the framework's limit.
+	CauseLimit
+	// CauseCeiling means that the pool is at the policy's ceiling.
+	CauseCeiling
+	// CauseRefused means that grow refused.
+	CauseRefused
+	// CauseRule means that a rule's MaxLive would be passed.
+	CauseRule
+	// CauseHost means that the host cannot take the pages.
+	CauseHost
+)
+
+// Recovery is the answer of oom_retry. After any action but Fail the request starts over.
+type Recovery struct {
+	// Action is what to try.
+	Action Action
+	// Bytes is how much Evict should move, if more than Short.
+	Bytes uint64
+	// Duration is the longest that Sleep lasts, 10 ms at the least.
+	Duration time.Duration
+	// RestoreBelow goes with Evict: the first allocation that finds Live below it brings
+	// data back from the host, room allowing. Zero leaves that to ticks.
+	RestoreBelow uint64
+}
+
+// Action is a step towards serving a request that was turned down.
+type Action uint32
+
+const (
+	// Fail ends the request with an out-of-memory error.
+	Fail Action = iota
+	// Retry starts over and does nothing else.
+	Retry
+	// UseCache moves or releases cached pages, as many as the request needs.
+	UseCache
+	// WaitForWork waits for as much queued work as the request needs, then uses the cache.
+	WaitForWork
+	// Evict moves live data to the host, in the order that the evict hook gives.
+	Evict
+	// UseHost puts what does not fit of the new block on host pages.
+	UseHost
+	// Sleep waits until memory is freed or Duration has passed.
+	Sleep
+)
+
+// Adjustment is the answer of tick. Its zero value changes nothing.
+type Adjustment struct {
+	// Release is how much cache to give back to the card, rounded down to pages.
+	Release uint64
+	// Create is how much to add to the cache.
+	Create uint64
+	// Restore is how much to bring back from the host, room allowing.
+	Restore uint64
+	// ReleaseHost is how much of the cached host pages to give back.
+	ReleaseHost uint64
+	// Next is the time until the next tick. Zero means the plan's period.
+	Next time.Duration
+	// Replan has reserve asked again at once, for a new floor, ceiling or rules.
+	Replan bool
+}

@@ -1,0 +1,114 @@
+// Package render words the results of replays for a terminal and for a browser.
+// Whatever comes from a trace or a policy stays text in both.
+package render
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/replay"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
+)
+
+// WriteReplay writes one replay's figures.
+func WriteReplay(out io.Writer, t *trace.Trace, r *replay.Result) error {
+	var text strings.Builder
+	table := newTable(&text)
+	row := func(label, format string, args ...any) {
+		fmt.Fprintf(table, "%s\t%s\n", label, units.Plain(fmt.Sprintf(format, args...)))
+	}
+	row("trace", "%s (%s, %s)", t.Name, t.Format, duration(t.Duration))
+	row("policy", "%s", trace.Choice{Name: r.Policy, Settings: r.Settings})
+	row("device", "%s: %s", r.Device, describeCard(r))
+	row("allocations", "%s served, %s refused%s", number(r.Allocations), number(r.Failed),
+		when(r.ExpectedFailures > 0, " (%s as expected)", number(r.ExpectedFailures)))
+	if r.Retried > 0 {
+		row("recorded refusals", "%s of %s served now; the program may have needed more after them", number(r.RetriedServed), number(r.Retried))
+	}
+	row("peak live", "%s", units.Size(r.PeakLive))
+	row("peak held", "%s (%s times live)", units.Size(r.PeakHeld), ratio(r.PeakHeld, r.PeakLive))
+	if n := r.NVML; n != nil {
+		row("NVML", "%s for the %s at the peak, less %s with the pool closed: %s",
+			units.Size(n.AtPeak), n.Scope, units.Size(n.Context), units.Size(n.Held))
+	} else if !r.Modelled {
+		row("NVML", "cannot tell what this process held")
+	}
+	row("final held", "%s", units.Size(r.FinalHeld))
+	row("peak host", "%s (%s evicted in all)", units.Size(r.PeakHost), units.Size(r.Evicted))
+	row("page moves", "%s", number(r.PageMoves))
+	row("driver time", "%s (%s)", seconds(r.DriverSeconds), when(r.Modelled, "modelled")+when(!r.Modelled, "measured"))
+	row("policy calls", "%s, with %s", number(r.PolicyCalls), Count(r.PolicyFaults, "fault"))
+	if r.LastFault != "" {
+		row("last fault", "%s", r.LastFault)
+	}
+	if r.Verified > 0 {
+		row("verified", "%s read back whole", Count(r.Verified, "block"))
+	}
+	_ = table.Flush() // into memory
+	if r.FirstRefusal != "" {
+		text.WriteString("\nThe first refusal:\n")
+		for line := range strings.SplitSeq(r.FirstRefusal, "\n") {
+			text.WriteString(units.Plain(line) + "\n")
+		}
+	}
+	_, err := io.WriteString(out, text.String())
+	return err
+}
+
+func newTable(out io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(out, 0, 0, 2, ' ', 0) }
+
+func describeCard(r *replay.Result) string {
+	return fmt.Sprintf("%s, %s%s", r.Card, units.Size(r.Total), when(r.Limit > 0, ", limit %s", units.Size(r.Limit)))
+}
+
+func when(condition bool, format string, args ...any) string {
+	if !condition {
+		return ""
+	}
+	return fmt.Sprintf(format, args...)
+}
+
+// Count writes a number with its noun: 1 block, 1,024 blocks.
+func Count[N int | int64 | uint64](n N, noun string) string {
+	return number(uint64(n)) + " " + noun + when(n != 1, "s")
+}
+
+func number(n uint64) string {
+	digits := strconv.FormatUint(n, 10)
+	for at := len(digits) - 3; at > 0; at -= 3 {
+		digits = digits[:at] + "," + digits[at:]
+	}
+	return digits
+}
+
+func ratio(part, whole uint64) string {
+	if whole == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.3f", float64(part)/float64(whole))
+}
+
+func seconds(s float64) string { return duration(time.Duration(s * float64(time.Second))) }
+
+func duration(d time.Duration) string {
+	switch {
+	case d == 0:
+		return "0 s"
+	case d < time.Millisecond:
+		return fmt.Sprintf("%d µs", (d + time.Microsecond - 1).Microseconds())
+	case d < 10*time.Millisecond:
+		return fmt.Sprintf("%.1f ms", d.Seconds()*1000)
+	case d < time.Second:
+		return fmt.Sprintf("%.0f ms", d.Seconds()*1000)
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%.1f s", d.Seconds())
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%.1f min", d.Minutes())
+	}
+	return fmt.Sprintf("%.1f h", d.Hours())
+}

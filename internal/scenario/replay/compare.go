@@ -1,0 +1,122 @@
+package replay
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/simgpu"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
+)
+
+// A Comparison is one trace under several policies, on the simulator.
+type Comparison struct {
+	Trace   *trace.Trace
+	Survey  *Survey
+	Choices []trace.Choice
+	Results []*Result // one for each choice
+	Options Options
+	// CardFromRefusal is set when the card was sized to the room that the recorded run had.
+	CardFromRefusal bool
+}
+
+// cardSlack is how much can be free on a card that refuses a request: allocators
+// round requests up, and the driver never gives out the last of its memory.
+const cardSlack = 64 * units.MiB
+
+// CardWasFull reports whether the card is known to have lacked room for the request.
+func (r *RecordedRefusal) CardWasFull() bool {
+	return r != nil && r.Room != nil && *r.Room-min(*r.Room, cardSlack) < r.Size
+}
+
+// Compare replays a trace under each choice, several at a time.
+func (l *Library) Compare(ctx context.Context, t *trace.Trace, choices []trace.Choice, options Options) (*Comparison, error) {
+	survey, err := NewSurvey(t)
+	if err != nil {
+		return nil, err
+	}
+	c := &Comparison{Trace: t, Survey: survey, Choices: choices, Results: make([]*Result, len(choices))}
+	// A snapshot names no card, and on a larger one every policy would get past the failure.
+	if r := survey.Refusal; r.CardWasFull() && r.Held+*r.Room > 0 && r.Held+*r.Room < largestCard/2 && options.Capacity == 0 && options.Limit == nil {
+		options.Capacity, c.CardFromRefusal = r.Held+*r.Room+simgpu.H100().Context, true
+	}
+	options.SkipProbes = true
+	c.Options = options
+	done := make([]atomic.Int64, len(choices))
+	return c, inParallel(len(choices), func(i int) (err error) {
+		own := options
+		if options.Progress != nil {
+			own.Progress = func(steps, total int64) {
+				done[i].Store(steps)
+				var sum int64
+				for i := range done {
+					sum += done[i].Load()
+				}
+				options.Progress(sum, total*int64(len(done)))
+			}
+		}
+		c.Results[i], err = l.run(ctx, t, choices[i], own)
+		return err
+	})
+}
+
+func (l *Library) run(ctx context.Context, t *trace.Trace, choice trace.Choice, options Options) (result *Result, err error) {
+	if options.Policy, err = l.Load(choice); err != nil {
+		return nil, err
+	}
+	if result, err = Run(ctx, t, options); err == nil {
+		result.Settings = choice.Settings
+	}
+	return result, err
+}
+
+// inParallel runs n jobs, one for each core at a time, and returns the first one's error that has one.
+func inParallel(n int, job func(i int) error) error {
+	errs := make([]error, n)
+	cores := make(chan struct{}, runtime.GOMAXPROCS(0))
+	var jobs sync.WaitGroup
+	for i := range n {
+		cores <- struct{}{}
+		jobs.Go(func() {
+			errs[i] = job(i)
+			<-cores
+		})
+	}
+	jobs.Wait()
+	return cmp.Or(errs...)
+}
+
+// Share gives each choice those of the common settings that its policy has.
+// One that no policy has is an error.
+func (l *Library) Share(choices []trace.Choice, common map[string]string) ([]trace.Choice, error) {
+	if len(common) == 0 {
+		return choices, nil
+	}
+	shared, unused := make([]trace.Choice, len(choices)), maps.Clone(common)
+	var known []string
+	for i, choice := range choices {
+		names, err := l.settingNames(choice)
+		if err != nil {
+			return nil, err
+		}
+		known = append(known, names...)
+		shared[i] = trace.Choice{Name: choice.Name, Settings: only(common, names)}.With(choice.Settings)
+		maps.DeleteFunc(unused, func(key, _ string) bool { return slices.Contains(names, key) })
+	}
+	if len(unused) == 0 {
+		return shared, nil
+	}
+	key := slices.Min(slices.Collect(maps.Keys(unused)))
+	err := fmt.Errorf("none of the policies has the setting %.64q", key)
+	if len(known) > 0 {
+		err = fmt.Errorf("%w: did you mean %q?", err, units.Nearest(key, known))
+	}
+	return nil, invalid.Input(err)
+}

@@ -1,0 +1,82 @@
+package replay
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
+	"github.com/gpupolicy/gpupolicy/internal/testing/fakecuda"
+)
+
+func verified(options Options) Options {
+	options.CUDA, options.Verify = new(int), true
+	return options
+}
+
+// wantAsSimulated replays on the driver that the process has, and holds the result to the simulator's and to NVML's.
+func wantAsSimulated(t *testing.T, tr *trace.Trace, choice trace.Choice, options Options) {
+	t.Helper()
+	real := run(t, tr, choice, verified(options))
+	options.Capacity = real.Total
+	modelled := run(t, tr, choice, options)
+	t.Logf("held %d, simulated %d, NVML %+v, host %d, driver %.3f s", real.PeakHeld, modelled.PeakHeld, real.NVML, real.PeakHost, real.DriverSeconds)
+	near := func(bytes uint64) bool { return math.Abs(over(bytes, real.PeakHeld)-1) <= 0.01 }
+	if real.Failed > 0 || real.Verified != real.Allocations || real.Modelled || !near(modelled.PeakHeld) {
+		t.Errorf("on the card: %+v\nsimulated: %+v", real, modelled)
+	}
+	if real.NVML == nil || !near(real.NVML.Held) {
+		t.Errorf("held %d, but NVML says %+v", real.PeakHeld, real.NVML)
+	}
+}
+
+func TestVerifyOnTheFakeDriver(t *testing.T) {
+	fakecuda.Use(t).Set("context", 100*units.MiB)
+	tr := scenario(t, `alloc small 1000 count=3; alloc a 32MiB stream=1 evictable; alloc b 20MiB stream=2; use b stream=1
+		free b stream=3 busy=1ms; done stream=2; alloc c 48MiB; touch a stream=3; pause; resume; free c; sleep 1m; alloc d 16MiB`)
+	wantAsSimulated(t, tr, lazyinit, Options{})
+	wantAsSimulated(t, tr, spill, Options{Limit: limit(66 * units.MiB), Exclusive: true})
+}
+
+// scribbler overwrites the end of each block that line 2 makes.
+type scribbler struct{ *cudaCard }
+
+func (s scribbler) write(stream engine.Stream, block engine.Block, line int, evictable bool) error {
+	if err := s.cudaCard.write(stream, block, line, evictable); err != nil || line != 2 {
+		return err
+	}
+	return s.Fill(stream, block.Ptr+1008, 16, 0)
+}
+
+func TestVerifyFindsADamagedBlock(t *testing.T) {
+	fakecuda.Use(t)
+	for _, steps := range []string{"alloc a 1KiB; alloc b 1KiB; free b", "alloc a 1KiB; alloc b 1KiB"} {
+		tr, result := scenario(t, steps), &Result{}
+		options := verified(Options{Policy: must(library.Load(lazyinit))(t)})
+		_, err := runOn(t.Context(), scribbler{must(openCUDA(tr, options, result))(t)}, tr, options, result)
+		if err == nil || !strings.Contains(err.Error(), "allocated at s:2 has 2 wrong words from byte 1008") {
+			t.Errorf("%s: got %v", steps, err)
+		}
+	}
+}
+
+func TestRecordedJobsOnARealCard(t *testing.T) {
+	if !fakecuda.WantGPU() {
+		t.Skip("needs a card, and GPUPOLICY_TEST_GPU=1")
+	}
+	eachJob(t, func(t *testing.T, name string, tr *trace.Trace) {
+		t.Run("lazyinit", func(t *testing.T) { wantAsSimulated(t, tr, lazyinit, Options{}) })
+		if name == "llama_lora" {
+			t.Run("fraction", func(t *testing.T) { wantAsSimulated(t, tr, fraction, Options{}) })
+		}
+		most := limit(must(NewSurvey(tr))(t).PeakLive / 10 * 8)
+		for _, exclusive := range []bool{false, true} {
+			t.Run(fmt.Sprint("spill/exclusive=", exclusive), func(t *testing.T) {
+				wantAsSimulated(t, tr, spill, Options{Limit: most, Exclusive: exclusive})
+			})
+		}
+	})
+}

@@ -1,0 +1,29 @@
+package trace
+
+import (
+	"time"
+
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+)
+
+const day = 24 * time.Hour
+
+// The bounds on input, which docs/traces.md lists. They are arbitrary, and far
+// above any real trace seen.
+const (
+	maxInputBytes = 64 * units.GiB // after decompression
+	// Real traces shrink 10 to 40 times under gzip. Small files may shrink more.
+	maxExpansion   = 200
+	freeExpansion  = 64 * units.MiB
+	maxLineBytes   = 64 * units.KiB
+	maxNesting     = 100
+	maxBlockBytes  = 1024 * units.TiB // of a block that a recording says was served, and of all that are live
+	maxLiveBlocks  = 1 << 22
+	maxSideEntries = 1 << 20 // distinct names, and policy, limit and expect lines
+	maxStreams     = 1 << 16 // at one time
+	maxSites       = 1 << 16 // later source lines are shown as unknown
+	maxEvents      = 1 << 25 // of a profiler trace, which must be sorted
+	// Policies tick through every virtual second, so time is not free.
+	maxDuration = 100 * day
+	maxGap      = day // a longer one between two recorded events is a clock that was set
+)

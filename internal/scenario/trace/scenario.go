@@ -1,0 +1,365 @@
+package trace
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"math/bits"
+	"slices"
+	"strings"
+
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
+)
+
+const scenarioVersion = 1
+
+var stepNames = []string{
+	"scenario", "recording", "end", "exclusive", "device", "context", "limit", "policy", "outside", "alloc", "refused",
+	"use", "free", "pin", "unpin", "touch", "sleep", "trim", "pause", "resume", "expect", "done", "capture", "release",
+	"charge", "discharge",
+}
+
+type scenarioReader struct {
+	words
+	trace *Trace
+	line  int
+
+	blocks     map[string]namedBlock
+	numbers    blockNumbers
+	liveBlocks uint64
+	streams    map[uint64]bool
+	captures   int
+
+	begun, allocated, recording, ended bool
+}
+
+type namedBlock struct {
+	number, count uint32
+	stream        uint64
+	evictable     bool
+}
+
+func readScenario(t *Trace, content *bufio.Reader) error {
+	r := scenarioReader{trace: t, blocks: map[string]namedBlock{}, streams: map[uint64]bool{}}
+	lines := lineReader{from: content}
+	for {
+		line, err := lines.next()
+		unfinished := r.recording && !r.ended
+		switch {
+		case unfinished && (errors.Is(err, io.EOF) || errors.Is(err, errTruncated) || err == nil && !lines.whole && line != "end"):
+			t.warn("the recording was cut short, as by a crash: it is replayed up to line %d", r.line)
+			return nil
+		case errors.Is(err, io.EOF) && !r.begun:
+			return errors.New("the scenario has no steps")
+		case errors.Is(err, io.EOF), r.ended && errors.Is(err, errTruncated):
+			return nil
+		case err != nil:
+			return err
+		}
+		r.line = lines.number
+		if r.split(line); r.more() {
+			r.readLine()
+			r.begun = true
+		}
+		if r.more() {
+			r.fail("%.40q does not belong at the end of this line", r.rest(r.next))
+		}
+		if r.err != nil {
+			if _, err := content.Peek(1); errors.Is(err, errTruncated) {
+				return err // the cause of a broken last line
+			}
+			return &lineError{r.line, r.err}
+		}
+	}
+}
+
+func (r *scenarioReader) readLine() {
+	name := strings.ToLower(r.all[0].text)
+	r.next++
+	if r.ended {
+		r.fail("nothing may follow end")
+	}
+	step := Step{Line: r.line}
+	switch name {
+	case "scenario", "recording", "end", "exclusive", "device", "context":
+		r.readDeclaration(name)
+		return
+	case "policy":
+		step.Kind, step.Policy = Swap, r.readChoice()
+		if r.trace.Policy == nil {
+			r.trace.Policy, r.trace.PolicyLine = step.Policy, r.line
+			return
+		}
+	case "alloc":
+		r.readAlloc(&step)
+	case "refused":
+		step.Kind, step.Count, step.Size, r.allocated = Refused, 1, r.size(), true
+		r.readOptions(&step, "stream", "client", "tag", "evictable", "graph")
+	case "use":
+		r.readBlock(&step, Use)
+		r.require(&step, "stream")
+	case "free":
+		r.readFree(&step)
+	case "pin":
+		r.readBlock(&step, Pin)
+		r.readOptions(&step, "stream")
+	case "unpin":
+		r.readBlock(&step, Unpin)
+		r.readOptions(&step, "stream", "busy")
+	case "touch":
+		r.readBlock(&step, Touch)
+		r.readOptions(&step, "stream", "busy")
+	case "expect":
+		r.readExpectation(&step)
+	default:
+		r.readPoolStep(name, &step)
+	}
+	if r.err == nil {
+		r.check(r.trace.add(step))
+	}
+}
+
+// readPoolStep reads the steps that concern no block.
+func (r *scenarioReader) readPoolStep(name string, step *Step) {
+	switch name {
+	case "sleep":
+		step.Kind, step.Duration = Sleep, r.duration()
+	case "limit":
+		step.Kind = SetLimit
+		if text := r.amount("a size, a share or none"); !strings.EqualFold(text, "none") {
+			var err error
+			step.Limit.Bytes, step.Limit.Share, err = units.ParseLimit(text)
+			r.check(err)
+		}
+	case "outside":
+		step.Kind, step.Size = Outside, r.size()
+	case "charge":
+		step.Kind, step.Size, r.allocated = Charge, r.size(), true
+	case "discharge":
+		step.Kind, step.Size = Discharge, r.size()
+	case "trim":
+		step.Kind = Trim
+	case "pause":
+		step.Kind, r.trace.Pauses = Pause, true
+	case "resume":
+		step.Kind = Resume
+	case "done":
+		step.Kind = StreamDone
+		r.require(step, "stream")
+		delete(r.streams, step.Stream)
+	case "release":
+		step.Kind = ReleaseGraph
+		r.require(step, "graph")
+	case "capture":
+		if r.oneOf("begin", "end") == "begin" {
+			step.Kind, r.captures = BeginCapture, r.captures+1
+		} else if step.Kind, r.captures = EndCapture, r.captures-1; r.captures < 0 {
+			r.fail("no capture has begun")
+		}
+	default:
+		r.unknownStep(name)
+	}
+}
+
+func (r *scenarioReader) unknownStep(name string) {
+	nearest := units.Nearest(name, stepNames)
+	switch {
+	case strings.ContainsAny(name, ",;") && slices.Contains(stepNames, name[:strings.IndexAny(name, ",;")]):
+		r.fail("the words of a step are separated by spaces, not by commas or semicolons")
+	case r.begun:
+		r.fail("unknown step %.40q: did you mean %s? A comment starts with #", name, nearest)
+	default:
+		r.fail("unknown format: this is not %s. As a scenario it has the unknown step %.40q (the nearest is %s; a title needs a # before it)",
+			knownFormats, name, nearest)
+	}
+}
+
+// readDeclaration reads the lines that describe the whole scenario.
+func (r *scenarioReader) readDeclaration(name string) {
+	if r.allocated && name != "end" {
+		r.fail("%s must come before the first alloc", name)
+	}
+	switch card := &r.trace.Card; name {
+	case "scenario":
+		if version := r.number("the version", 1, math.MaxUint64); version > scenarioVersion {
+			r.fail("this is a scenario of version %d, and this gpupolicy reads version %d: upgrade it", version, scenarioVersion)
+		}
+	case "recording":
+		r.recording = true
+	case "end":
+		r.ended = true
+	case "exclusive":
+		r.trace.Exclusive = true
+	case "device":
+		if card.Total = r.size(); card.Total == 0 {
+			r.fail("a device must have more than 0 bytes")
+		}
+		if r.more() && r.atKey() {
+			r.oneOf("name")
+			r.next++
+			card.Name = r.text("the name")
+		}
+	case "context":
+		size := r.size()
+		card.Context = &size
+	}
+}
+
+func (r *scenarioReader) readChoice() *Choice {
+	choice := &Choice{Name: r.text("the policy's name"), Settings: map[string]string{}}
+	for r.more() {
+		key, hasValue := r.key()
+		if !hasValue {
+			r.fail("%.40q is not a setting: write key=value", key)
+		}
+		value := r.amount("the value of " + key)
+		if earlier, twice := choice.Settings[key]; twice && earlier != value {
+			r.fail("%.40q is set twice", key)
+		}
+		if r.err == nil && !r.all[r.next-1].quoted && strings.Contains(value, ",") && strings.Contains(value, "=") {
+			r.fail("the settings of a policy line are separated by spaces, not by commas")
+		}
+		choice.Settings[key] = value
+	}
+	return choice
+}
+
+func (r *scenarioReader) readAlloc(step *Step) {
+	name := r.text("the block's name")
+	if r.err == nil && !r.more() {
+		r.fail("alloc needs a name and a size, as in: alloc weights 2GiB")
+	}
+	step.Kind, step.Count, step.Size, r.allocated = Alloc, 1, r.size(), true
+	r.readOptions(step, "stream", "client", "tag", "count", "evictable", "fails", "graph")
+	if overflow, _ := bits.Mul64(step.Size, uint64(step.Count)); overflow != 0 {
+		r.fail("%d blocks of that size overflow 64 bits", step.Count)
+	}
+	// Whether a name that was never freed is taken depends on whether its
+	// request was served, which only a replay can tell.
+	block, taken := r.blocks[name]
+	if step.Fails {
+		if taken {
+			r.fail("the name %.40q is in use: free it first", name)
+		}
+		return
+	}
+	if !taken {
+		block.number = r.numbers.take()
+	}
+	if r.liveBlocks += uint64(step.Count) - uint64(block.count); r.liveBlocks > maxLiveBlocks {
+		r.check(errTooManyBlocks)
+	}
+	step.Block = block.number
+	r.blocks[strings.Clone(name)] = namedBlock{block.number, step.Count, step.Stream, step.Evictable}
+}
+
+// readBlock takes the name of a live block. The step's stream defaults to the block's.
+func (r *scenarioReader) readBlock(step *Step, kind Kind) string {
+	name := r.text("the block's name")
+	block, live := r.blocks[name]
+	switch {
+	case !live && len(r.blocks) > 0 && len(r.blocks) <= 1000:
+		r.fail("no live block is named %.40q: the nearest is %.40q", name, units.Nearest(name, slices.Sorted(maps.Keys(r.blocks))))
+	case !live:
+		r.fail("no live block is named %.40q", name)
+	case !block.evictable && (kind == Pin || kind == Unpin || kind == Touch):
+		r.fail("%.40q was not allocated as evictable", name)
+	}
+	step.Kind, step.Block, step.Count, step.Stream = kind, block.number, block.count, block.stream
+	return name
+}
+
+func (r *scenarioReader) readFree(step *Step) {
+	delete(r.blocks, r.readBlock(step, Free))
+	r.readOptions(step, "stream", "busy")
+	r.numbers.giveBack(step.Block)
+	r.liveBlocks -= uint64(step.Count)
+}
+
+func (r *scenarioReader) readExpectation(step *Step) {
+	expect := &Expectation{Text: r.rest(0)}
+	if len(r.all) > 2 && strings.EqualFold(r.all[2].text, "on") {
+		r.readBlock(step, Expect)
+		r.next++
+		expect.Place = r.oneOf("device", "host")
+	} else {
+		expect.Quantity = r.oneOf(quantities...)
+		expect.Relation = r.oneOf("<=", ">=", "==")
+		expect.Size = r.size()
+		if r.more() && r.atKey() && expect.Quantity == "live" {
+			expect.By = r.oneOf("client", "tag")
+			r.next++
+			expect.Of = r.text("the name")
+		}
+	}
+	step.Kind, step.Expect = Expect, expect
+}
+
+// require reads the one option that a step must have.
+func (r *scenarioReader) require(step *Step, option string) {
+	if !r.more() {
+		r.fail("%s=N is missing", option)
+	}
+	r.readOptions(step, option)
+}
+
+func (r *scenarioReader) readOptions(step *Step, allowed ...string) {
+	var seen uint
+	for r.more() {
+		key, hasValue := r.key()
+		i := slices.Index(allowed, key)
+		isFlag := key == "evictable" || key == "fails"
+		switch {
+		case i < 0:
+			r.fail("unknown option %.40q: this step takes %s", key, strings.Join(allowed, ", "))
+			return
+		case seen&(1<<i) != 0:
+			r.fail("%s is given twice", key)
+		case isFlag && hasValue:
+			r.fail("%s takes no value", key)
+		case !isFlag && !hasValue:
+			r.fail("%s needs a value, after an =", key)
+		}
+		seen |= 1 << i
+		r.readOption(step, key)
+	}
+	if step.Evictable && step.Graph != 0 {
+		r.fail("a graph's memory cannot be evictable")
+	}
+}
+
+func (r *scenarioReader) readOption(step *Step, key string) {
+	switch key {
+	case "stream":
+		step.Stream = r.number("the stream", 0, math.MaxUint64)
+		if r.streams[step.Stream] = true; len(r.streams) > maxStreams {
+			r.check(errTooManyStreams)
+		}
+	case "graph":
+		step.Graph = r.number("the graph", 1, math.MaxUint64)
+	case "count":
+		step.Count = uint32(r.number("the count", 1, maxLiveBlocks))
+	case "client":
+		step.Client = r.label("the client")
+	case "tag":
+		step.Tag = r.label("the tag")
+	case "busy":
+		step.Duration = r.duration()
+	case "evictable":
+		step.Evictable = true
+	case "fails":
+		step.Fails = true
+	}
+}
+
+func (r *scenarioReader) label(what string) string {
+	text := r.text(what)
+	if len(text) > wire.MaxNameBytes {
+		r.check(fmt.Errorf("%s passes the limit of %d bytes", what, wire.MaxNameBytes))
+	}
+	return text
+}

@@ -1,0 +1,121 @@
+// The fake runs no PTX. Any module holds these kernels, which do what those of
+// the same names do in internal/gpu/verify/kernels.ptx and in engine/gorgonia's example.
+#include "fake.h"
+
+#include <time.h>
+
+struct report { uint64_t ticket, seed, offset, words; };
+
+typedef struct module { CUdeviceptr report; } *CUmodule;
+
+typedef const struct kernel {
+	const char *name;
+	int parameters;
+	struct work work;
+} *CUfunction;
+
+static inline uint64_t pattern(uint64_t seed, uint64_t offset) {
+	uint64_t word = (seed * 0x9E3779B97F4A7C15 + offset + 1) * 0xD6E8FEB86659FD93;
+	return word ^ word >> 32;
+}
+
+static CUresult touch(CUcontext context, CUdeviceptr at, uint64_t size) {
+	CUresult access = check_access(context, at, size);
+	usage.illegal_accesses += access != OK;
+	return access;
+}
+
+static CUresult fill(CUcontext context, const uint64_t *args) {
+	uint64_t *words = (uint64_t *)args[0], size = args[1], seed = args[2], whole = size / 8;
+	TRY(touch(context, args[0], size));
+	for (uint64_t i = 0; i < whole; i++) words[i] = pattern(seed, i * 8);
+	uint64_t tail = pattern(seed, whole * 8);
+	memcpy(words + whole, &tail, size % 8);
+	return OK;
+}
+
+static void blame(const uint64_t *args, uint64_t offset) {
+	struct report *report = (struct report *)args[3];
+	if (report->ticket == 0) *report = (struct report){.ticket = args[4], .seed = args[2], .offset = offset};
+	if (report->ticket == args[4]) report->words++;
+}
+
+static CUresult check(CUcontext context, const uint64_t *args) {
+	uint64_t *words = (uint64_t *)args[0], size = args[1], seed = args[2], whole = size / 8;
+	TRY(touch(context, args[0], size));
+	TRY(touch(context, args[3], sizeof(struct report)));
+	for (uint64_t i = 0; i < whole; i++)
+		if (words[i] != pattern(seed, i * 8)) blame(args, i * 8);
+	uint64_t tail = pattern(seed, whole * 8);
+	if (memcmp(words + whole, &tail, size % 8) != 0) blame(args, whole * 8);
+	return OK;
+}
+
+static CUresult spin(CUcontext context, const uint64_t *args) {
+	(void)context;
+	struct timespec left = {(time_t)(args[0] / 1000000000), (long)(args[0] % 1000000000)};
+	pthread_mutex_unlock(&big_lock);
+	while (nanosleep(&left, &left) != 0) continue;
+	pthread_mutex_lock(&big_lock);
+	return OK;
+}
+
+static CUresult add_one(CUcontext context, const uint64_t *args) {
+	TRY(touch(context, args[0], args[1] * sizeof(uint32_t)));
+	for (uint64_t i = 0; i < args[1]; i++) ((uint32_t *)args[0])[i]++;
+	return OK;
+}
+
+static const struct kernel kernels[] = {
+	{"add_one", 2, {.run = add_one}},
+	{"gpupolicy_fill", 3, {.run = fill}},
+	{"gpupolicy_check", 5, {.run = check}},
+	{"gpupolicy_spin", 1, {.run = spin, .blocks = true}},
+};
+
+// The report counts as host memory, so that a module takes nothing from the card.
+API(cuModuleLoadData, CUmodule *module, const void *image) {
+	ENTER(cuModuleLoadData, NEEDS_CONTEXT);
+	if (!image) return INVALID_VALUE;
+	struct module loaded;
+	TRY(allocate(&loaded.report, sizeof(struct report), (struct allocation){.context = current_context(), .on_host = true}));
+	*module = memcpy(zalloc(sizeof loaded), &loaded, sizeof loaded);
+	return OK;
+}
+
+API(cuModuleUnload, CUmodule module) {
+	ENTER(cuModuleUnload, NEEDS_CONTEXT);
+	if (!module) return INVALID_HANDLE;
+	struct allocation *report = allocation_at(module->report);
+	if (report) deallocate(report);
+	free(module);
+	return OK;
+}
+
+API(cuModuleGetGlobal_v2, CUdeviceptr *at, size_t *size, CUmodule module, const char *name) {
+	ENTER(cuModuleGetGlobal_v2, NEEDS_CONTEXT);
+	if (!module || strcmp(name, "gpupolicy_report") != 0) return NOT_FOUND;
+	if (at) *at = module->report;
+	if (size) *size = sizeof(struct report);
+	return OK;
+}
+
+API(cuModuleGetFunction, CUfunction *function, CUmodule module, const char *name) {
+	ENTER(cuModuleGetFunction, NEEDS_CONTEXT);
+	for (size_t i = 0; module && i < sizeof kernels / sizeof *kernels; i++) {
+		*function = &kernels[i];
+		if (strcmp(kernels[i].name, name) == 0) return OK;
+	}
+	return NOT_FOUND;
+}
+
+API(cuLaunchKernel, CUfunction kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+    unsigned block_y, unsigned block_z, unsigned shared, CUstream handle, void **parameters, void **extra) {
+	ENTER(cuLaunchKernel, NEEDS_CONTEXT);
+	(void)shared;
+	if (!kernel) return INVALID_HANDLE;
+	if (!grid_x || !grid_y || !grid_z || !block_x || !block_y || !block_z || !parameters || extra) return INVALID_VALUE;
+	struct work work = kernel->work;
+	for (int i = 0; i < kernel->parameters; i++) memcpy(&work.args[i], parameters[i], sizeof work.args[i]);
+	return submit(handle, work);
+}
