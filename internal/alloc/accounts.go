@@ -22,7 +22,7 @@ type account struct {
 	live            uint64
 	ofClient, ofTag *tally
 
-	budgets    []*budget
+	caps       []*ruleCap
 	placement  wire.Placement
 	roundTo    uint64
 	roundSteps uint64
@@ -34,13 +34,13 @@ type tally struct {
 	live, peak uint64
 }
 
-// A budget is what one rule's MaxLive has counted so far.
-type budget struct {
+// A ruleCap is what one rule's MaxLive has counted so far.
+type ruleCap struct {
 	rule *wire.Rule
 	live uint64
 }
 
-type budgetKey struct {
+type capKey struct {
 	rule int
 	accountKey
 }
@@ -60,7 +60,7 @@ type accounts struct {
 	last          *account
 	clients, tags tallySet
 	rules         []wire.Rule
-	budgets       map[budgetKey]*budget
+	caps          map[capKey]*ruleCap
 	sweepAt       int
 }
 
@@ -153,13 +153,13 @@ func (as *accounts) sweep() {
 }
 
 func (as *accounts) setRules(rules []wire.Rule) {
-	as.rules, as.budgets = rules, map[budgetKey]*budget{}
+	as.rules, as.caps = rules, map[capKey]*ruleCap{}
 	for _, a := range as.byKey {
 		as.resolve(a)
 	}
 }
 
-// match says whether a rule's pattern covers name, and which budget of the rule it counts in.
+// match says whether a rule's pattern covers name, and which ruleCap of the rule it counts in.
 func match(pattern, name string) (key string, ok bool) {
 	if pattern == "*" {
 		return name, true
@@ -168,7 +168,7 @@ func match(pattern, name string) (key string, ok bool) {
 }
 
 func (as *accounts) resolve(a *account) {
-	a.budgets, a.placement, a.roundTo, a.roundSteps = nil, wire.PlaceAnywhere, 0, 0
+	a.caps, a.placement, a.roundTo, a.roundSteps = nil, wire.PlaceAnywhere, 0, 0
 	for i := range as.rules {
 		rule := &as.rules[i]
 		client, clientMatches := match(rule.Client, a.client)
@@ -182,18 +182,18 @@ func (as *accounts) resolve(a *account) {
 		if rule.MaxLive == 0 {
 			continue
 		}
-		key := budgetKey{i, accountKey{client, tag}}
-		if as.budgets[key] == nil {
-			as.budgets[key] = &budget{rule: rule}
+		key := capKey{i, accountKey{client, tag}}
+		if as.caps[key] == nil {
+			as.caps[key] = &ruleCap{rule: rule}
 		}
-		as.budgets[key].live += a.live
-		a.budgets = append(a.budgets, as.budgets[key])
+		as.caps[key].live += a.live
+		a.caps = append(a.caps, as.caps[key])
 	}
 }
 
-// overspent is the first budget that size more would pass, or nil.
-func (a *account) overspent(size uint64) *budget {
-	for _, b := range a.budgets {
+// overspent is the first ruleCap that size more would pass, or nil.
+func (a *account) overspent(size uint64) *ruleCap {
+	for _, b := range a.caps {
 		if b.live+size > b.rule.MaxLive {
 			return b
 		}
@@ -214,19 +214,19 @@ func (a *account) round(size uint64) uint64 {
 
 func roundUp(size, step uint64) uint64 { return (size + step - 1) / step * step }
 
-func (a *account) charge(size uint64) {
+func (a *account) took(size uint64) {
 	a.add(size)
 	a.ofClient.peak = max(a.ofClient.peak, a.ofClient.live)
 	a.ofTag.peak = max(a.ofTag.peak, a.ofTag.live)
 }
 
-func (a *account) refund(size uint64) { a.add(-size) }
+func (a *account) gaveBack(size uint64) { a.add(-size) }
 
 func (a *account) add(size uint64) {
 	a.live += size
 	a.ofClient.live += size
 	a.ofTag.live += size
-	for _, b := range a.budgets {
+	for _, b := range a.caps {
 		b.live += size
 	}
 }

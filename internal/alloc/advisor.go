@@ -60,12 +60,12 @@ type exchange struct {
 func (p *pool) startPolicy(policy Policy) {
 	p.advisor = newAdvisor(policy)
 	if policy != nil {
-		p.resume(policy.Start())
+		p.putInCharge(policy.Start())
 	}
 }
 
-// resume puts a fresh instance of the pool's policy in charge.
-func (p *pool) resume(instance wire.Instance, err error) {
+// putInCharge has a fresh instance of the pool's policy make the decisions.
+func (p *pool) putInCharge(instance wire.Instance, err error) {
 	if err != nil {
 		p.faulted("init", err)
 		return
@@ -103,39 +103,39 @@ func (p *pool) restartPolicy(a *advisor) {
 		return err
 	})
 	if !p.closed && p.advisor == a {
-		p.resume(instance, err)
+		p.putInCharge(instance, err)
 	} else if err == nil || (errors.Is(err, ErrClosed) && instance != nil) {
 		_ = instance.Close() // it never served
 	}
 }
 
 // heard takes the result of a hook, and reports whether there is an answer to act on.
-func (p *pool) heard(report *note, decided bool, err error) bool {
+func (p *pool) heard(noted *note, decided bool, err error) bool {
 	p.policyCalls++
 	if err != nil {
-		p.faulted(report.hook.String(), err)
-		report.fault = p.lastFault
+		p.faulted(noted.hook.String(), err)
+		noted.fault = p.lastFault
 	}
-	report.decided = decided && err == nil
-	return report.decided
+	noted.decided = decided && err == nil
+	return noted.decided
 }
 
 // snapshot fills in what a policy sees of the pool.
 func (p *pool) snapshot(view *wire.Pool) *wire.Pool {
 	now := p.readClock()
 	_, zone := now.Zone()
-	books, limit := &p.books[OnDevice], p.info.Total
-	if bytes := p.limitBytes(); bytes != 0 {
-		limit = min(limit, above(bytes, p.charged))
+	counts, limit := &p.pages.counts[OnDevice], p.info.Total
+	if bytes := p.budget.limitBytes(); bytes != 0 {
+		limit = min(limit, above(bytes, p.budget.charged))
 	}
 	*view = wire.Pool{
-		Device: uint32(p.ordinal), Exclusive: p.engine.options.Exclusive, Paused: p.paused,
+		Device: uint32(p.ordinal), Exclusive: p.engine.options.Exclusive, Paused: p.quiet.paused,
 		Now: p.now, Wall: time.Duration(now.UnixNano()), Zone: time.Duration(zone) * time.Second,
 		// Pages that only wait for queued work to be released count as released.
-		Total: p.info.Total, Free: p.cardFree() + books.draining, Limit: limit,
-		Held: books.kept(), Cached: books.cachedBytes(), Live: p.live,
-		Host: p.host, HostHeld: p.books[OnHost].kept(), HostTotal: p.hostTotal,
-		PeakLive: p.highestLive(), RecentLive: p.recentLive, RecentInUse: max(p.recentInUse, books.inUse()),
+		Total: p.info.Total, Free: p.budget.cardFree() + counts.draining, Limit: limit,
+		Held: counts.kept(), Cached: counts.cachedBytes(), Live: p.live,
+		Host: p.host, HostHeld: p.pages.counts[OnHost].kept(), HostTotal: p.hostTotal,
+		PeakLive: p.highestLive(), RecentLive: p.recentLive, RecentInUse: max(p.recentInUse, counts.inUse()),
 		Allocations: p.allocations, Moves: p.moves, Refusals: p.refusals, Evicted: p.evicted, Restored: p.restored,
 		Clients: p.accounts.clients.largest(view.Clients, p.sequence), Tags: p.accounts.tags.largest(view.Tags, p.sequence),
 	}
@@ -155,12 +155,12 @@ func (p *pool) askGrow(r *request) (wire.Growth, *note) {
 	}
 	x := &p.exchange
 	x.request, x.growth = r.question(), wire.Growth{}
-	report := p.beginNote(wire.HookGrow)
-	report.shortage.Request = x.request
-	if decided, err := p.advisor.instance.Grow(&x.pool, &x.request, &x.growth); p.heard(report, decided, err) {
-		report.growth = x.growth
+	noted := p.beginNote(wire.HookGrow)
+	noted.shortage.Request = x.request
+	if decided, err := p.advisor.instance.Grow(&x.pool, &x.request, &x.growth); p.heard(noted, decided, err) {
+		noted.growth = x.growth
 	}
-	return report.growth, report
+	return noted.growth, noted
 }
 
 func (p *pool) askRecovery(r *request, lacks *shortfall) (wire.Recovery, *note) {
@@ -170,26 +170,26 @@ func (p *pool) askRecovery(r *request, lacks *shortfall) (wire.Recovery, *note) 
 	x := &p.exchange
 	x.recovery, x.shortage = wire.Recovery{}, wire.Shortage{
 		Request: r.question(), Cause: lacks.cause, Attempt: r.refusals, Short: lacks.bytes,
-		Draining: p.books[lacks.where].draining, Evictable: p.evictableBytes(), Waited: p.now - r.firstRefused,
+		Draining: p.pages.counts[lacks.where].draining, Evictable: p.evictableBytes(), Waited: p.now - r.firstRefused,
 		TriedCache: r.useCache, TriedWait: r.mayWait, TriedEvict: r.evictedNone, TriedHost: r.useHost,
 	}
-	if p.eventless() {
+	if p.fences.eventless() {
 		x.shortage.Draining += max(r.movable, 1)
 	}
 	if p.hostTotal != 0 {
 		x.shortage.HostRoom = p.obtainable(OnHost)
 	}
-	report := p.beginNote(wire.HookOOMRetry)
-	report.shortage = x.shortage
+	noted := p.beginNote(wire.HookOOMRetry)
+	noted.shortage = x.shortage
 	decided, err := p.advisor.instance.OOMRetry(&x.pool, &x.shortage, &x.recovery)
 	if decided && err == nil && x.recovery.Action > wire.Sleep {
 		err = fmt.Errorf("unknown action %d", x.recovery.Action)
 	}
-	if !p.heard(report, decided, err) {
-		return plainRecovery(r), report
+	if !p.heard(noted, decided, err) {
+		return plainRecovery(r), noted
 	}
-	report.recovery = x.recovery
-	return x.recovery, report
+	noted.recovery = x.recovery
+	return x.recovery, noted
 }
 
 // askEvict has the policy order runs. The result is nil if it has no opinion.
@@ -198,7 +198,7 @@ func (p *pool) askEvict(purpose wire.Purpose, runs []run, need uint64) ([]run, *
 		return nil, nil
 	}
 	x := &p.exchange
-	report := p.beginNote(wire.HookEvict)
+	noted := p.beginNote(wire.HookEvict)
 	x.victims.Order = x.victims.Order[:0]
 	x.eviction = wire.Eviction{Purpose: purpose, Need: need, Candidates: x.eviction.Candidates[:0]}
 	for _, r := range runs[:min(len(runs), wire.MaxCandidates)] {
@@ -210,18 +210,18 @@ func (p *pool) askEvict(purpose wire.Purpose, runs []run, need uint64) ([]run, *
 		x.eviction.Candidates = append(x.eviction.Candidates, c)
 	}
 	offered := len(x.eviction.Candidates)
-	report.purpose, report.need, report.offered = purpose, need, offered
+	noted.purpose, noted.need, noted.offered = purpose, need, offered
 	decided, err := p.advisor.instance.Evict(&x.pool, &x.eviction, &x.victims)
 	var chosen []run
 	if decided && err == nil {
 		chosen, err = pick(runs[:offered], x.victims.Order)
 	}
-	if !p.heard(report, decided, err) {
-		return nil, report
+	if !p.heard(noted, decided, err) {
+		return nil, noted
 	}
-	report.chosen = len(chosen)
-	copy(report.firstChosen[:], x.victims.Order)
-	return chosen, report
+	noted.chosen = len(chosen)
+	copy(noted.firstChosen[:], x.victims.Order)
+	return chosen, noted
 }
 
 func pick(offered []run, order []uint32) ([]run, error) {

@@ -47,7 +47,7 @@ func (p *pool) bind(r *Request, b *binding) (err error) {
 	if b.account, err = p.accounts.of(r.Client, r.Tag); err != nil {
 		return err
 	}
-	if b.lane, err = p.laneOf(r.Stream); err != nil {
+	if b.lane, err = p.fences.laneOf(r.Stream); err != nil {
 		return err
 	}
 	b.size = b.account.round(r.Size)
@@ -57,15 +57,15 @@ func (p *pool) bind(r *Request, b *binding) (err error) {
 		if r.Evictable {
 			return errEvictableInGraph
 		}
-		b.arena = p.graphOf(r.Graph).arenas[class]
+		b.arena = p.ranges.graphOf(r.Graph).arenas[class]
 	case r.Evictable:
 		// Large pages are cheaper to move, but must not waste more than an eighth.
 		if large.times(large.pages(b.size))-b.size > b.size/8 {
 			class = small
 		}
-		b.arena, b.size = p.evictable[class], class.times(class.pages(b.size))
+		b.arena, b.size = p.ranges.evictable[class], class.times(class.pages(b.size))
 	default:
-		b.arena = p.plain[class]
+		b.arena = p.ranges.plain[class]
 	}
 	return nil
 }
@@ -79,17 +79,7 @@ func (p *pool) takeCached(r *Request, b *binding) *span {
 	if s == nil {
 		return p.borrow(r, b)
 	}
-	return p.carve(s, b.size)
-}
-
-// carve takes the start of an indexed span, and leaves the rest in its place.
-func (p *pool) carve(s *span, size uint64) *span {
-	x := s.index
-	x.remove(s)
-	if s.size > size {
-		x.insert(p.split(s, size))
-	}
-	return s
+	return p.ranges.carve(s, b.size)
 }
 
 // commit makes a block of a span that is mapped throughout and in no index.
@@ -100,15 +90,15 @@ func (p *pool) commit(s *span, r *Request, b *binding) Block {
 	slots := s.slots()
 	for i := range slots {
 		if slots[i].users++; slots[i].users == 1 {
-			p.countFree(b.arena, slots[i].where, -1)
+			p.pages.countFree(b.arena, slots[i].where, -1)
 		}
 		s.spilled = s.spilled || slots[i].where == OnHost
 	}
 	if s.spilled {
 		p.recountHost(s)
 	}
-	p.blocks.add(s)
-	b.account.charge(r.Size)
+	p.ranges.blocks.add(s)
+	b.account.took(r.Size)
 	p.allocations++
 	p.live += r.Size
 	p.notePeaks()
@@ -132,14 +122,14 @@ func (e *Engine) Free(b Block, stream Stream) error {
 	if err != nil {
 		return err
 	}
-	l := p.laneOrAny(stream)
-	p.blocks.remove(entry)
+	l := p.fences.laneOrAny(stream)
+	p.ranges.blocks.remove(entry)
 	p.free(s, l)
-	if len(p.loose) == 0 && !p.over && p.live >= p.restoreBelow {
+	if len(p.ranges.loose) == 0 && !p.over && p.live >= p.restoreBelow {
 		p.mu.Unlock()
 		return nil
 	}
-	if p.over && p.books[OnDevice].cachedBytes() > 0 {
+	if p.over && p.pages.counts[OnDevice].cachedBytes() > 0 {
 		p.catchUp()
 	}
 	p.unlock()
@@ -150,7 +140,7 @@ func (e *Engine) Free(b Block, stream Stream) error {
 func (e *Engine) lockBlock(b Block) (p *pool, entry **span, s *span, err error) {
 	if p = e.existing(b.Device); p != nil {
 		lockBriefly(&p.mu)
-		if entry, s = p.blocks.find(b.Ptr); s != nil && !p.closed && (b.serial == 0 || b.serial == s.born) {
+		if entry, s = p.ranges.blocks.find(b.Ptr); s != nil && !p.closed && (b.serial == 0 || b.serial == s.born) {
 			return p, entry, s, nil
 		}
 		p.mu.Unlock()
@@ -168,17 +158,17 @@ func (p *pool) free(s *span, l *lane) {
 	a := s.region.arena
 	if l == s.lane && len(s.users()) == 0 && !a.evictable && a.graph == nil {
 		// The stream has waited for the old fence, so its own mark covers that.
-		s.fence = append(s.fence[:0], p.mark(l))
+		s.fence = append(s.fence[:0], p.fences.mark(l))
 	} else {
-		p.fenceShared(s, l)
+		p.fences.fenceShared(s, l)
 	}
 	slots := s.slots()
 	for i := range slots {
 		if slots[i].users--; slots[i].users == 0 {
-			p.countFree(a, slots[i].where, 1)
+			p.pages.countFree(a, slots[i].where, 1)
 		}
 	}
-	s.account.refund(s.asked)
+	s.account.gaveBack(s.asked)
 	p.live -= s.asked
 	p.frees++
 	p.sequence++
@@ -186,49 +176,11 @@ func (p *pool) free(s *span, l *lane) {
 	if s.spilled {
 		p.host -= s.host
 		s.spilled, s.host = false, 0
-		p.loosen(s)
+		p.ranges.loosen(s)
 	} else {
-		p.file(s)
+		p.ranges.file(s)
 	}
 	p.wakeSleepers()
-}
-
-// fenceShared sets the fence of a block that more than one stream may have used, or a graph.
-func (p *pool) fenceShared(s *span, l *lane) {
-	a := s.region.arena
-	captured := a.reserved && p.captures > 0
-	marked := l.marked
-	own := p.mark(l)
-	if captured && l.capturing {
-		// Captured work does not run, and this stream will get no event later.
-		l.marked, own = marked, mark{l, marked}
-	}
-	s.fence.add(own)
-	for i, m := range s.fence {
-		if m.lane == l {
-			s.fence[0], s.fence[i] = m, s.fence[0]
-		}
-	}
-	s.fence.prune()
-	also := func(user *lane) {
-		switch {
-		case user == l:
-		case captured && !user.lasting:
-			s.fence.add(mark{user, user.marked}) // only to name the stream
-		default:
-			s.fence.add(p.markEarlier(user))
-		}
-	}
-	if s.lane.lasting {
-		also(s.lane)
-	}
-	for _, user := range s.users() {
-		user.users--
-		also(user)
-	}
-	if s.uses != nil {
-		*s.uses = (*s.uses)[:0]
-	}
 }
 
 // RecordStream says that work on another stream uses the block too, so that the
@@ -243,7 +195,7 @@ func (e *Engine) RecordStream(b Block, stream Stream) error {
 		return err
 	}
 	defer p.mu.Unlock()
-	l := p.laneOrAny(stream)
+	l := p.fences.laneOrAny(stream)
 	if slices.Contains(s.users(), l) {
 		return nil
 	}

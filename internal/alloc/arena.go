@@ -1,8 +1,6 @@
 package alloc
 
 import (
-	"fmt"
-
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 )
 
@@ -131,30 +129,6 @@ func (r *region) backing(addr Ptr, size uint64) (spanKind, uint64) {
 	return kind, size
 }
 
-// newArena makes an arena whose first region will have the given size. Addresses cost nothing.
-func (p *pool) newArena(class sizeClass, regionSize uint64) *arena {
-	a := &arena{class: class, nextRegion: regionSize, idle: newIndex(), mixed: newIndex(), onHost: newIndex(), holes: newIndex()}
-	p.arenas = append(p.arenas, a)
-	return a
-}
-
-// addRegion reserves addresses for at least size bytes, and returns them as a hole.
-func (p *pool) addRegion(a *arena, size uint64) (*span, error) {
-	size = large.times(large.pages(max(size, a.nextRegion)))
-	base, err := p.device.ReserveAddresses(size)
-	if err != nil {
-		return nil, fmt.Errorf("reserving %s of addresses: %w", units.Size(size), err)
-	}
-	const largestStep = units.TiB
-	a.nextRegion = min(2*size, largestStep)
-	s := p.newSpan()
-	r := &region{arena: a, base: base, size: size, first: s}
-	s.addr, s.size, s.region, s.kind, s.prev, s.next, s.fence = base, size, r, holeSpan, nil, nil, s.fence[:0]
-	a.regions = append(a.regions, r)
-	a.holes.insert(s)
-	return s, nil
-}
-
 // ownIndex holds what only this lane may have at once. It may be nil.
 func (a *arena) ownIndex(l *lane) *index {
 	if uint(l.position) < uint(len(a.byLane)) {
@@ -227,12 +201,4 @@ func (a *arena) eachIndex(where Location, visit func(*index)) {
 		}
 	}
 	visit(a.mixed)
-}
-
-// countFree notes that an arena has more, or fewer, pages with no live block.
-func (p *pool) countFree(a *arena, where Location, pages int) {
-	a.freePages[where] += pages
-	if !a.reserved {
-		p.books[where].cached[a.class] += a.class.times(pages) // wraps around for fewer
-	}
 }

@@ -20,7 +20,7 @@ func (e *Engine) Audit() error {
 // LaneCount is how many streams a pool keeps a record of.
 func (e *Engine) LaneCount(device int) (count int) {
 	e.peek(device, func(p *pool) bool {
-		p.eachLane(func(*lane) { count++ })
+		p.fences.eachLane(func(*lane) { count++ })
 		return true
 	})
 	return count
@@ -43,9 +43,9 @@ func (a *audit) check(ok bool, format string, args ...any) {
 
 func (p *pool) audit() error {
 	a := &audit{maps: map[*page]int{}, owned: map[*page]bool{}}
-	a.check(len(p.loose) == 0, "%d spans are loose", len(p.loose))
+	a.check(len(p.ranges.loose) == 0, "%d spans are loose", len(p.ranges.loose))
 	indexed := 0
-	for _, arena := range p.arenas {
+	for _, arena := range p.ranges.arenas {
 		var free [2]int
 		for _, r := range arena.regions {
 			a.region(p, r, &free)
@@ -61,8 +61,8 @@ func (p *pool) audit() error {
 		}
 	}
 	a.check(indexed == a.filed, "the indexes hold %d spans and the regions %d", indexed, a.filed)
-	a.check(a.blocks == p.blocks.count, "%d live spans, %d in the table", a.blocks, p.blocks.count)
-	a.check(a.stale == len(p.stale), "%d stale spans, %d listed", a.stale, len(p.stale))
+	a.check(a.blocks == p.ranges.blocks.count, "%d live spans, %d in the table", a.blocks, p.ranges.blocks.count)
+	a.check(a.stale == len(p.ranges.stale), "%d stale spans, %d listed", a.stale, len(p.ranges.stale))
 	a.check(a.live == p.live && a.host == p.host, "live %d and host %d, counted as %d and %d", a.live, a.host, p.live, p.host)
 	var byClient uint64
 	for _, t := range p.accounts.clients.all {
@@ -84,7 +84,7 @@ func (a *audit) region(p *pool, r *region, free *[2]int) {
 			a.blocks++
 			a.live += s.asked
 			a.host += s.host
-			_, found := p.blocks.find(s.addr)
+			_, found := p.ranges.blocks.find(s.addr)
 			a.check(found == s && s.index == nil && s.asked <= s.size, "block %#x is misfiled", s.addr)
 			for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
 				users[i]++
@@ -121,12 +121,12 @@ func (a *audit) own(pg *page) {
 }
 
 func (a *audit) pages(p *pool) {
-	for _, pg := range p.quarantine {
+	for _, pg := range p.pages.quarantine {
 		a.own(pg)
 	}
-	for where := range p.books {
+	for where := range p.pages.counts {
 		for _, class := range sizeClasses {
-			for _, pg := range p.books[where].spare[class] {
+			for _, pg := range p.pages.counts[where].spare[class] {
 				a.own(pg)
 				a.cached[where][class] += class.bytes()
 			}
@@ -141,9 +141,9 @@ func (a *audit) pages(p *pool) {
 			draining[pg.where] += pg.class.bytes()
 		}
 	}
-	for where, books := range p.books {
-		a.check(books.held == held[where] && books.draining == draining[where] && books.cached == a.cached[where],
+	for where, counts := range p.pages.counts {
+		a.check(counts.held == held[where] && counts.draining == draining[where] && counts.cached == a.cached[where],
 			"location %d: held %d, draining %d and cached %v are counted as %d, %d and %v",
-			where, held[where], draining[where], a.cached[where], books.held, books.draining, books.cached)
+			where, held[where], draining[where], a.cached[where], counts.held, counts.draining, counts.cached)
 	}
 }

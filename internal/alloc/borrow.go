@@ -4,7 +4,7 @@ package alloc
 // calls the driver for those streams alone, where the slow path would poll them
 // all. It returns nil if anything stands in the way.
 func (p *pool) borrow(r *Request, b *binding) *span {
-	if b.arena.graph != nil || p.captures > 0 {
+	if b.arena.graph != nil || p.quiet.captures > 0 {
 		return nil
 	}
 	var best *span
@@ -26,13 +26,13 @@ func (p *pool) borrow(r *Request, b *binding) *span {
 			continue
 		}
 		if !m.passed() && m.event() == nil {
-			p.seal(m.lane)
+			p.fences.seal(m.lane)
 		}
 		if e := m.event(); !m.passed() && (e == nil || p.device.StreamWait(r.Stream, e.handle) != nil) {
 			return nil
 		}
 	}
-	return p.carve(best, b.size)
+	return p.ranges.carve(best, b.size)
 }
 
 // costTo ranks what it takes to put own behind a fence: nothing, a wait for old

@@ -8,7 +8,7 @@ import (
 
 func (e *Engine) Owns(address uint64) (owned bool) {
 	e.peek(AllDevices, func(p *pool) bool {
-		owned = p.regionAt(Ptr(address)) != nil
+		owned = p.ranges.regionAt(Ptr(address)) != nil
 		return owned
 	})
 	return owned
@@ -30,39 +30,32 @@ func (e *Engine) Charge(ctx context.Context, device int, size uint64) error {
 	}
 	defer p.unlock()
 	p.catchUp()
-	books, limit := &p.books[OnDevice], p.limitBytes()
+	counts, limit := &p.pages.counts[OnDevice], p.budget.limitBytes()
 	lacks := shortfall{cause: wire.CauseCard, bytes: above(size, p.info.Total)}
 	if lacks.bytes == 0 && limit != 0 {
-		lacks = shortfall{cause: wire.CauseLimit, bytes: above(books.inUse()+p.charged+size, limit)}
+		lacks = shortfall{cause: wire.CauseLimit, bytes: above(counts.inUse()+p.budget.charged+size, limit)}
 	}
 	if lacks.bytes > 0 {
 		return p.outOfMemory(&request{Request: Request{Size: size, Device: device}}, &lacks)
 	}
-	p.charged += size
+	p.budget.charged += size
 	p.shed()
 	if limit != 0 {
-		if err := p.drain(ctx, OnDevice, above(books.held+p.charged, limit)); err != nil {
-			p.charged -= min(size, p.charged)
+		if err := p.drain(ctx, OnDevice, above(counts.held+p.budget.charged, limit)); err != nil {
+			p.budget.charged -= min(size, p.budget.charged)
 			return p.named(err)
 		}
 	}
-	p.record(Step{Kind: StepCharged, Size: p.charged})
+	p.record(Step{Kind: StepCharged, Size: p.budget.charged})
 	return nil
 }
 
 func (e *Engine) Discharge(device int, size uint64) {
 	// A pool that is closed, or was never opened, has nothing charged.
 	_ = e.eachOpen(max(device, 0), func(p *pool) error {
-		p.charged -= min(size, p.charged)
-		p.record(Step{Kind: StepCharged, Size: p.charged})
+		p.budget.charged -= min(size, p.budget.charged)
+		p.record(Step{Kind: StepCharged, Size: p.budget.charged})
 		p.wakeSleepers()
 		return nil
 	})
-}
-
-func (p *pool) record(step Step) {
-	if p.recorder != nil {
-		p.step = step
-		p.recorder.Record(&p.step)
-	}
 }

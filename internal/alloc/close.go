@@ -41,13 +41,13 @@ func (p *pool) close() error {
 		return nil
 	}
 	errs := []error{p.advisor.stop()}
-	if err := persist(p.device.Synchronize); err != nil && p.captures > 0 {
+	if err := persist(p.device.Synchronize); err != nil && p.quiet.captures > 0 {
 		return fmt.Errorf("cannot wait for the device during a capture, so its memory stays: %w", err)
 	} else if err != nil {
 		// The context is dead, so nothing runs that an unmap could hurt.
 		errs = append(errs, fmt.Errorf("waiting for the device: %w", err))
 	}
-	p.eachLane(func(l *lane) { p.finish(l, l.epoch) })
+	p.fences.eachLane(func(l *lane) { p.fences.finish(l, l.epoch) })
 	errs = append(errs, p.releaseEverything(), persist(p.device.Close))
 	return errors.Join(errs...)
 }
@@ -60,13 +60,13 @@ func (p *pool) releaseEverything() error {
 			first = fmt.Errorf("%s: %w", what, err)
 		}
 	}
-	pages := p.quarantine
-	for where := range p.books {
+	pages := p.pages.quarantine
+	for where := range p.pages.counts {
 		for _, class := range sizeClasses {
-			pages = p.takeSpare(pages, Location(where), class, len(p.books[where].spare[class]))
+			pages = p.pages.takeSpare(pages, Location(where), class, len(p.pages.counts[where].spare[class]))
 		}
 	}
-	p.eachSlot(func(r *region, i int) {
+	p.ranges.eachSlot(func(r *region, i int) {
 		pg := r.slots[i].page
 		try("unmapping a page", func() error { return p.device.Unmap(r.addrOf(i), pg.class.bytes()) })
 		pages = append(pages, pg)
@@ -75,10 +75,10 @@ func (p *pool) releaseEverything() error {
 	for _, pg := range pages {
 		if !released[pg] {
 			released[pg] = true
-			try("releasing a page", func() error { return p.releasePage(pg) })
+			try("releasing a page", func() error { return p.pages.releasePage(pg) })
 		}
 	}
-	for _, a := range p.arenas {
+	for _, a := range p.ranges.arenas {
 		for _, r := range a.regions {
 			try("freeing addresses", func() error { return p.device.FreeAddresses(r.base, r.size) })
 		}

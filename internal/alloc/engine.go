@@ -181,8 +181,8 @@ func (p *pool) drainAll(ctx context.Context) error {
 // per-thread default stream is many streams, and must not be kept.
 func (e *Engine) KeepStream(device int, stream Stream) error {
 	return e.withPool(device, func(p *pool) error {
-		if _, kept := p.lasting[stream]; !kept {
-			p.lasting[stream] = nil
+		if _, kept := p.fences.lasting[stream]; !kept {
+			p.fences.lasting[stream] = nil
 		}
 		return nil
 	})
@@ -193,7 +193,7 @@ func (e *Engine) KeepStream(device int, stream Stream) error {
 func (e *Engine) StreamDone(device int, stream Stream) error {
 	return e.eachPool(device, func(p *pool) error {
 		if stream != 0 {
-			p.endStream(stream)
+			p.fences.endStream(stream)
 		}
 		return nil
 	})
@@ -202,7 +202,7 @@ func (e *Engine) StreamDone(device int, stream Stream) error {
 // AllowPeer lets kernels on peer use all the memory of device, now and later.
 func (e *Engine) AllowPeer(device, peer int) error {
 	return e.withPool(device, func(p *pool) error {
-		if peer == device || slices.Contains(p.peers, peer) {
+		if peer == device || slices.Contains(p.quiet.peers, peer) {
 			return nil
 		}
 		if p.device != nil {
@@ -210,30 +210,17 @@ func (e *Engine) AllowPeer(device, peer int) error {
 				return p.named(fmt.Errorf("giving gpu %d access: %w", peer, err))
 			}
 		}
-		p.peers = append(p.peers, peer)
+		p.quiet.peers = append(p.quiet.peers, peer)
 		return nil
 	})
 }
 
 func (p *pool) admit(peer int) error {
 	err := p.device.AllowPeer(peer)
-	p.eachSlot(func(r *region, i int) {
+	p.ranges.eachSlot(func(r *region, i int) {
 		if err == nil && !r.slots[i].stale {
 			err = p.device.SetAccess(r.addrOf(i), r.arena.class.bytes())
 		}
 	})
 	return err
-}
-
-// eachSlot visits every slot that has a page.
-func (p *pool) eachSlot(visit func(r *region, i int)) {
-	for _, a := range p.arenas {
-		for _, r := range a.regions {
-			for i := range r.slots {
-				if r.slots[i].page != nil {
-					visit(r, i)
-				}
-			}
-		}
-	}
 }

@@ -57,10 +57,10 @@ func (e *Engine) Unpin(b Block, stream Stream) error {
 	if s.pins == 0 {
 		return p.named(ErrNotPinned)
 	}
-	l := p.laneOrAny(stream)
-	s.fence.add(p.mark(l))
+	l := p.fences.laneOrAny(stream)
+	s.fence.add(p.fences.mark(l))
 	for _, user := range s.users() {
-		s.fence.add(p.markEarlier(user))
+		s.fence.add(p.fences.markEarlier(user))
 	}
 	s.fence.prune()
 	s.pins--
@@ -119,20 +119,20 @@ func (p *pool) evict(ctx context.Context, what eviction) (uint64, error) {
 		// Of too many, offer the least recently used and the oldest.
 		slices.SortStableFunc(runs[wire.MaxCandidates/2:], func(a, b run) int { return cmp.Compare(a.span.born, b.span.born) })
 	}
-	chosen, report := p.askEvict(wire.ToHost, runs, what.size)
+	chosen, noted := p.askEvict(wire.ToHost, runs, what.size)
 	if chosen == nil && what.inFavourOf == nil {
 		chosen = runs
 	}
 	chosen = firstPages(chosen, what.size, true)
 	moved, err := p.moveWhenQuiet(ctx, chosen, OnHost, totalSize(chosen))
-	p.conclude(report, outcome(err))
+	p.conclude(noted, outcome(err))
 	return moved, err
 }
 
 // restoreIfDue does what the policy left for an allocation call to do. It leaves
 // the request its room, and never undoes what was evicted for it.
 func (p *pool) restoreIfDue(ctx context.Context, r *request) error {
-	if r.refusals > 0 || p.captures > 0 || (p.restoreDue == 0 && p.live >= p.restoreBelow) {
+	if r.refusals > 0 || p.quiet.captures > 0 || (p.restoreDue == 0 && p.live >= p.restoreBelow) {
 		return nil
 	}
 	room, due := p.obtainable(OnDevice), p.restoreDue
@@ -151,7 +151,7 @@ func (p *pool) restoreIfDue(ctx context.Context, r *request) error {
 
 // restore brings up to size bytes back from the host, as room allows.
 func (p *pool) restore(ctx context.Context, size uint64, anyBlock bool) error {
-	if size = min(size, p.obtainable(OnDevice)); size < smallPage || p.host == 0 || p.paused {
+	if size = min(size, p.obtainable(OnDevice)); size < smallPage || p.host == 0 || p.quiet.paused {
 		return nil
 	}
 	// Looking first spares a wait for the whole context when nothing may come back.
@@ -159,35 +159,18 @@ func (p *pool) restore(ctx context.Context, size uint64, anyBlock bool) error {
 		return nil
 	}
 	runs, err := p.movableRuns(OnHost, anyBlock)
-	if err != nil || p.paused { // the wait let go of the lock
+	if err != nil || p.quiet.paused { // the wait let go of the lock
 		return err
 	}
 	slices.SortStableFunc(runs, func(a, b run) int { return cmp.Compare(b.used, a.used) })
-	chosen, report := p.askEvict(wire.ToDevice, runs, size)
+	chosen, noted := p.askEvict(wire.ToDevice, runs, size)
 	if chosen == nil {
 		chosen = runs
 	}
 	chosen = firstPages(chosen, size, false)
 	_, err = p.moveWhenQuiet(ctx, chosen, OnDevice, totalSize(chosen))
-	p.conclude(report, outcome(err))
+	p.conclude(noted, outcome(err))
 	return err
-}
-
-// firstPages cuts runs off after size bytes, rounded to pages.
-func firstPages(runs []run, size uint64, atLeast bool) []run {
-	var kept []run
-	for _, r := range runs {
-		pages := int(size >> r.class().shift())
-		if atLeast {
-			pages = r.class().pages(size)
-		}
-		if pages = min(pages, r.pages()); pages > 0 {
-			r.hi = r.lo + Ptr(r.class().times(pages))
-			size = above(size, r.size())
-			kept = append(kept, r)
-		}
-	}
-	return kept
 }
 
 // movableRuns lists the live data that may move now. In exclusive mode that is
@@ -212,10 +195,10 @@ func (p *pool) evictableBytes() uint64 {
 
 // liveRuns lists the pages at one Location that no pin, rule, graph or capture holds there.
 func (p *pool) liveRuns(from Location, plainToo bool) (runs []run) {
-	if p.captures > 0 {
+	if p.quiet.captures > 0 {
 		return nil
 	}
-	for _, a := range p.arenas {
+	for _, a := range p.ranges.arenas {
 		if a.evictable || (plainToo && !a.reserved) {
 			for _, r := range a.regions {
 				runs = r.appendLiveRuns(runs, from)
@@ -225,47 +208,14 @@ func (p *pool) liveRuns(from Location, plainToo bool) (runs []run) {
 	return runs
 }
 
-// appendLiveRuns counts a page that blocks share as the youngest one's, so that
-// moving an old block never drags a younger one along.
-func (r *region) appendLiveRuns(runs []run, from Location) []run {
-	stays := wire.PlaceDevice
-	if from == OnHost {
-		stays = wire.PlaceHost
-	}
-	owners, held := make([]*span, len(r.slots)), make([]bool, len(r.slots))
-	for s := r.first; s != nil; s = s.next {
-		if s.kind != liveSpan {
-			continue
-		}
-		for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
-			held[i] = held[i] || s.pins > 0 || s.account.placement == stays
-			if owners[i] == nil || s.born > owners[i].born {
-				owners[i] = s
-			}
-		}
-	}
-	for i, s := range owners {
-		if s == nil || held[i] || r.slots[i].where != from {
-			continue
-		}
-		if last := len(runs) - 1; last >= 0 && runs[last].span == s && runs[last].hi == r.addrOf(i) {
-			runs[last].hi = r.addrOf(i + 1)
-			continue
-		}
-		busy := r.arena.evictable && !s.fence.passed()
-		runs = append(runs, run{span: s, region: r, lo: r.addrOf(i), hi: r.addrOf(i + 1), used: s.used, usedAt: s.usedAt, busy: busy})
-	}
-	return runs
-}
-
 // moveWhenQuiet waits for the work on the runs' blocks and on size bytes of the
 // cache that they will land on, then moves those that nobody has used meanwhile.
 func (p *pool) moveWhenQuiet(ctx context.Context, runs []run, to Location, size uint64) (uint64, error) {
 	changed := func(r run) bool { return r.span.kind != liveSpan || r.span.used != r.used || r.span.pins > 0 }
-	if runs = slices.DeleteFunc(runs, changed); len(runs) == 0 || p.captures > 0 {
+	if runs = slices.DeleteFunc(runs, changed); len(runs) == 0 || p.quiet.captures > 0 {
 		return 0, nil
 	}
-	wasPaused := p.paused
+	wasPaused := p.quiet.paused
 	var work fence
 	for _, r := range runs {
 		work.join(r.span.fence)
@@ -273,11 +223,11 @@ func (p *pool) moveWhenQuiet(ctx context.Context, runs []run, to Location, size 
 	if err := p.await(ctx, work); err != nil {
 		return 0, err
 	}
-	p.tidy()
+	p.ranges.tidy()
 	if err := p.awaitCache(ctx, to, size); err != nil {
 		return 0, err
 	}
-	if p.captures > 0 || (p.paused && !wasPaused && to == OnDevice) {
+	if p.quiet.captures > 0 || (p.quiet.paused && !wasPaused && to == OnDevice) {
 		return 0, nil
 	}
 	return p.migrate(slices.DeleteFunc(runs, func(r run) bool { return changed(r) || !r.span.fence.passed() }), to)

@@ -126,32 +126,32 @@ func (p *pool) await(ctx context.Context, f fence) error {
 		}
 		e.holders++
 		err := p.unlocked(func() error { return p.device.WaitEvent(ctx, e.handle) })
-		p.letGo(e)
+		p.fences.letGo(e)
 		if err != nil {
 			return fmt.Errorf("waiting for queued work: %w", err)
 		}
-		p.finish(m.lane, e.epoch)
+		p.fences.finish(m.lane, e.epoch)
 	}
 	return nil
 }
 
 // maySynchronize polls the lanes, and reports whether no capture is known to be going on.
 func (p *pool) maySynchronize() bool {
-	p.pollLanes()
-	may := p.captures == 0 && (len(p.peers) == 0 || p.engine.captures.Load() == 0)
+	p.fences.pollLanes()
+	may := p.quiet.captures == 0 && (len(p.quiet.peers) == 0 || p.engine.captures.Load() == 0)
 	// A lasting stream that took no event is under a capture that nobody declared.
-	p.eachLane(func(l *lane) { may = may && (!l.lasting || l.ended || !l.unsealed()) })
+	p.fences.eachLane(func(l *lane) { may = may && (!l.lasting || l.ended || !l.unsealed()) })
 	return may
 }
 
 // synchronize waits for the whole context, without holding the lock. Ask maySynchronize first.
 func (p *pool) synchronize() error {
 	var all fence
-	p.eachLane(func(l *lane) {
+	p.fences.eachLane(func(l *lane) {
 		all = append(all, mark{l, l.epoch})
 		l.epoch++
 	})
-	quarantined := slices.Clone(p.quarantine)
+	quarantined := slices.Clone(p.pages.quarantine)
 	p.synchronizing.RLock()
 	err := p.unlocked(func() error {
 		defer p.synchronizing.RUnlock()
@@ -161,14 +161,52 @@ func (p *pool) synchronize() error {
 		return fmt.Errorf("waiting for the device: %w", err)
 	}
 	for _, m := range all {
-		p.finish(m.lane, m.epoch)
+		p.fences.finish(m.lane, m.epoch)
 	}
-	p.quarantine = slices.DeleteFunc(p.quarantine, func(pg *page) bool {
+	p.pages.quarantine = slices.DeleteFunc(p.pages.quarantine, func(pg *page) bool {
 		over := slices.Contains(quarantined, pg)
 		if over {
-			p.putSpare(pg)
+			p.pages.putSpare(pg)
 		}
 		return over
 	})
 	return nil
+}
+
+// fenceShared sets the fence of a block that more than one stream may have used, or a graph.
+func (fs *fences) fenceShared(s *span, l *lane) {
+	a := s.region.arena
+	captured := a.reserved && fs.quiet.captures > 0
+	marked := l.marked
+	own := fs.mark(l)
+	if captured && l.capturing {
+		// Captured work does not run, and this stream will get no event later.
+		l.marked, own = marked, mark{l, marked}
+	}
+	s.fence.add(own)
+	for i, m := range s.fence {
+		if m.lane == l {
+			s.fence[0], s.fence[i] = m, s.fence[0]
+		}
+	}
+	s.fence.prune()
+	also := func(user *lane) {
+		switch {
+		case user == l:
+		case captured && !user.lasting:
+			s.fence.add(mark{user, user.marked}) // only to name the stream
+		default:
+			s.fence.add(fs.markEarlier(user))
+		}
+	}
+	if s.lane.lasting {
+		also(s.lane)
+	}
+	for _, user := range s.users() {
+		user.users--
+		also(user)
+	}
+	if s.uses != nil {
+		*s.uses = (*s.uses)[:0]
+	}
 }

@@ -16,14 +16,14 @@ type graph struct {
 	arenas [2]*arena
 }
 
-func (p *pool) graphOf(name Graph) *graph {
-	g := p.graphs[name]
+func (rs *ranges) graphOf(name Graph) *graph {
+	g := rs.graphs[name]
 	if g == nil {
-		g = &graph{name: name, arenas: [2]*arena{p.newArena(small, 256*units.MiB), p.newArena(large, 16*units.GiB)}}
+		g = &graph{name: name, arenas: [2]*arena{rs.newArena(small, 256*units.MiB), rs.newArena(large, 16*units.GiB)}}
 		for _, a := range g.arenas {
 			a.graph, a.reserved = g, true
 		}
-		p.graphs[name] = g
+		rs.graphs[name] = g
 	}
 	return g
 }
@@ -41,9 +41,9 @@ func (e *Engine) BeginCapture(device int) error {
 	}
 	err = p.locked(func(p *pool) error {
 		if p.device != nil {
-			p.pollLanes() // the last chance to record events, without which the cache is out of reach
+			p.fences.pollLanes() // the last chance to record events, without which the cache is out of reach
 		}
-		p.captures++
+		p.quiet.captures++
 		e.captures.Add(1)
 		p.record(Step{Kind: StepBeginCapture})
 		return nil
@@ -56,15 +56,15 @@ func (e *Engine) BeginCapture(device int) error {
 // EndCapture says that a capture is over.
 func (e *Engine) EndCapture(device int) error {
 	return e.withPool(device, func(p *pool) error {
-		if p.captures == 0 {
+		if p.quiet.captures == 0 {
 			return p.named(invalid.Errorf("no capture was begun"))
 		}
 		p.record(Step{Kind: StepEndCapture})
 		e.captures.Add(-1)
-		if p.captures--; p.captures == 0 && p.device != nil {
-			for _, a := range p.arenas {
+		if p.quiet.captures--; p.quiet.captures == 0 && p.device != nil {
+			for _, a := range p.ranges.arenas {
 				if a.reserved {
-					p.settle(a)
+					p.ranges.settle(a)
 				}
 			}
 		}
@@ -77,16 +77,16 @@ func (e *Engine) EndCapture(device int) error {
 // cache as its blocks are freed. A graph that has no memory is ignored.
 func (e *Engine) ReleaseGraph(device int, name Graph) error {
 	return e.eachOpen(device, func(p *pool) error {
-		g := p.graphs[name]
+		g := p.ranges.graphs[name]
 		if g == nil {
 			return nil
 		}
 		p.record(Step{Kind: StepReleaseGraph, Graph: uint64(name)})
-		delete(p.graphs, name)
+		delete(p.ranges.graphs, name)
 		for _, a := range g.arenas {
 			a.reserved = false
 			for where := OnDevice; where <= OnHost; where++ {
-				p.books[where].cached[a.class] += a.class.times(a.freePages[where])
+				p.pages.counts[where].cached[a.class] += a.class.times(a.freePages[where])
 			}
 		}
 		p.wakeSleepers()
@@ -100,18 +100,18 @@ func (e *Engine) ReleaseGraph(device int, name Graph) error {
 func (e *Engine) AllocAt(r Request, at Ptr) (block Block, err error) {
 	err = e.withPool(r.Device, func(p *pool) error {
 		refusal := p.named(invalid.Errorf("%d bytes at %#x are not free memory of graph %d", r.Size, uint64(at), r.Graph))
-		from := p.spanAt(at)
+		from := p.ranges.spanAt(at)
 		if from == nil || r.Size == 0 || r.Size > from.region.size || at%alignment != 0 {
 			return refusal
 		}
-		if g := from.region.arena.graph; g == nil || g != p.graphs[r.Graph] {
+		if g := from.region.arena.graph; g == nil || g != p.ranges.graphs[r.Graph] {
 			return refusal
 		}
 		var b binding
 		if err := p.bind(&r, &b); err != nil {
 			return p.named(err)
 		}
-		from = p.spanAt(at) // binding a new stream may have merged spans
+		from = p.ranges.spanAt(at) // binding a new stream may have merged spans
 		b.arena = from.region.arena
 		end := at + Ptr(roundUp(r.Size, alignment))
 		for s := from; ; s = s.next {
@@ -122,23 +122,23 @@ func (e *Engine) AllocAt(r Request, at Ptr) (block Block, err error) {
 				break
 			}
 		}
-		block = p.commit(p.take(from, at, end), &r, &b)
+		block = p.commit(p.ranges.take(from, at, end), &r, &b)
 		return nil
 	})
 	return block, err
 }
 
 // dropEmptyGraphs gives back the addresses of released graphs that have no page left.
-func (p *pool) dropEmptyGraphs() {
-	if len(p.arenas) == 4+2*len(p.graphs) {
+func (rs *ranges) dropEmptyGraphs() {
+	if len(rs.arenas) == 4+2*len(rs.graphs) {
 		return
 	}
-	p.arenas = slices.DeleteFunc(p.arenas, func(a *arena) bool {
+	rs.arenas = slices.DeleteFunc(rs.arenas, func(a *arena) bool {
 		if a.graph == nil || a.reserved {
 			return false
 		}
 		a.regions = slices.DeleteFunc(a.regions, func(r *region) bool {
-			if r.first.kind != holeSpan || r.first.next != nil || p.device.FreeAddresses(r.base, r.size) != nil {
+			if r.first.kind != holeSpan || r.first.next != nil || rs.device.FreeAddresses(r.base, r.size) != nil {
 				return false
 			}
 			a.holes.remove(r.first)

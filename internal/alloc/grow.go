@@ -25,25 +25,25 @@ func (p *pool) attempt(ctx context.Context, r *request) (*span, error) {
 	if r.account.placement == wire.PlaceHost && p.hasHostPages() {
 		return p.backOnHost(ctx, r)
 	}
-	at, err := p.place(r, deviceOnly)
+	at, err := p.ranges.place(r, deviceOnly)
 	if err != nil {
 		return nil, err
 	}
 	r.missing = r.arena.class.times(at.missing)
-	r.movable = p.books[OnDevice].cachedBytes() - at.cachedUnder(OnDevice)
+	r.movable = p.pages.counts[OnDevice].cachedBytes() - at.cachedUnder(OnDevice)
 	if at.missing == 0 && r.account.placement != wire.PlaceAsk {
 		return p.build(ctx, r, at)
 	}
-	growth, report := p.askGrow(r)
+	growth, noted := p.askGrow(r)
 	if p.fault != nil {
 		return nil, errStartOver
 	}
 	s, err := p.grow(ctx, r, at, growth)
 	if err != nil {
-		p.conclude(report, outcome(err))
+		p.conclude(noted, outcome(err))
 		return nil, err
 	}
-	r.report = report
+	r.noted = noted
 	return s, nil
 }
 
@@ -76,7 +76,7 @@ func (p *pool) grow(ctx context.Context, r *request, at spot, growth wire.Growth
 }
 
 func (p *pool) backOnHost(ctx context.Context, r *request) (*span, error) {
-	at, err := p.place(r, hostOnly)
+	at, err := p.ranges.place(r, hostOnly)
 	if err != nil {
 		return nil, err
 	}
@@ -85,16 +85,16 @@ func (p *pool) backOnHost(ctx context.Context, r *request) (*span, error) {
 
 // obtainable is the memory that the pool could put to use: its cache and its room.
 func (p *pool) obtainable(where Location) uint64 {
-	room, _ := p.room(where)
-	books := &p.books[where]
-	cached := books.cachedBytes()
-	if p.captures > 0 {
+	room, _ := p.budget.room(where)
+	counts := &p.pages.counts[where]
+	cached := counts.cachedBytes()
+	if p.quiet.captures > 0 {
 		for _, class := range sizeClasses { // no wait can free what has no event
-			cached -= totalSize(p.cachedRuns(nil, where, class, anyFence))
-			cached += totalSize(p.cachedRuns(nil, where, class, func(f fence) bool { return f.waitable(nil) }))
+			cached -= totalSize(p.ranges.cachedRuns(nil, where, class, anyFence))
+			cached += totalSize(p.ranges.cachedRuns(nil, where, class, func(f fence) bool { return f.waitable(nil) }))
 		}
 	}
-	return uint64(max(0, room+int64(cached+books.draining)))
+	return uint64(max(0, room+int64(cached+counts.draining)))
 }
 
 // pagesLacking is how many of a spot's missing pages the device cannot give.
@@ -109,13 +109,13 @@ func (p *pool) pagesLacking(at *spot) int {
 func (p *pool) placeAcross(r *request, onDevice spot) (at spot, onHost int, err error) {
 	class := r.arena.class
 	excess := class.times(p.pagesLacking(&onDevice))
-	if at, err = p.place(r, backings{device: true, maxHost: excess}); err != nil {
+	if at, err = p.ranges.place(r, backings{device: true, maxHost: excess}); err != nil {
 		return at, 0, err
 	}
 	if onHost = p.pagesLacking(&at); at.host+class.times(onHost) <= excess {
 		return at, onHost, nil
 	}
-	if at, err = p.place(r, deviceOnly); err != nil {
+	if at, err = p.ranges.place(r, deviceOnly); err != nil {
 		return at, 0, err
 	}
 	return at, p.pagesLacking(&at), nil
@@ -128,21 +128,21 @@ type source struct {
 	runs   []run
 	create int
 	// trade is the cache of the other page size to give up for the new pages.
-	trade  uint64
-	report *note
+	trade uint64
+	noted *note
 }
 
 // source plans for count pages, up to move bytes of them from the cache. It changes nothing.
 func (p *pool) source(r *request, at *spot, where Location, count int, move uint64) source {
 	class := r.arena.class
-	src := source{where: where, spare: min(count, len(p.books[where].spare[class]))}
+	src := source{where: where, spare: min(count, len(p.pages.counts[where].spare[class]))}
 	src.create = count - src.spare
 	wanted := min(count, class.pages(move)) - src.spare
 	if wanted <= 0 {
 		return src
 	}
-	runs := at.exclude(p.cachedRuns(nil, where, class, r.mayMove))
-	runs, src.report = p.orderCached(wire.ToMove, runs, class.times(wanted), false)
+	runs := at.exclude(p.ranges.cachedRuns(nil, where, class, r.mayMove))
+	runs, src.noted = p.orderCached(wire.ToMove, runs, class.times(wanted), false)
 	for _, candidate := range runs {
 		if wanted > 0 {
 			taken := candidate.top(wanted)
@@ -153,7 +153,7 @@ func (p *pool) source(r *request, at *spot, where Location, count int, move uint
 	}
 	if where == OnDevice && !r.useCache {
 		// Less than a page's worth would spare no page, and would soon be missed.
-		src.trade = class.times(min(wanted, int(p.books[where].cached[class.other()]>>class.shift())))
+		src.trade = class.times(min(wanted, int(p.pages.counts[where].cached[class.other()]>>class.shift())))
 	}
 	return src
 }
@@ -163,20 +163,20 @@ func (p *pool) makeRoom(r *request, src *source) error {
 	if src.create == 0 {
 		return nil
 	}
-	books, other := &p.books[src.where], r.arena.class.other()
+	counts, other := &p.pages.counts[src.where], r.arena.class.other()
 	need := int64(r.arena.class.times(src.create))
-	room, cause := p.room(src.where)
-	lacking := need - room - int64(books.draining)
-	if beyond := lacking - int64(books.cached[other]); beyond > 0 {
+	room, cause := p.budget.room(src.where)
+	lacking := need - room - int64(counts.draining)
+	if beyond := lacking - int64(counts.cached[other]); beyond > 0 {
 		return &shortfall{cause: cause, bytes: uint64(beyond), where: src.where}
 	}
 	trade := src.trade
 	if lacking > 0 && (r.useCache || src.where == OnHost) {
 		trade = max(trade, uint64(lacking))
 	}
-	if trade > 0 && books.cached[other] > 0 {
+	if trade > 0 && counts.cached[other] > 0 {
 		p.releaseCache(release{where: src.where, size: trade, classes: []sizeClass{other}, atLeast: true})
-		room, cause = p.room(src.where)
+		room, cause = p.budget.room(src.where)
 	}
 	if need > room {
 		return &shortfall{cause: cause, bytes: uint64(need - room), where: src.where}
@@ -188,7 +188,7 @@ func (p *pool) makeRoom(r *request, src *source) error {
 func (p *pool) build(ctx context.Context, r *request, at spot, sources ...source) (s *span, err error) {
 	defer func() {
 		for _, src := range sources {
-			p.conclude(src.report, outcome(err))
+			p.conclude(src.noted, outcome(err))
 		}
 	}()
 	var underSpot, underMoved fence
@@ -225,14 +225,14 @@ func (p *pool) collect(class sizeClass, sources []source) ([]*page, error) {
 	var created [2][]*page
 	for _, src := range sources {
 		var err error
-		if created[src.where], err = p.createPages(nil, src.where, class, src.create); err == nil {
+		if created[src.where], err = p.pages.createPages(nil, src.where, class, src.create); err == nil {
 			continue
 		}
 		lacks := &shortfall{cause: wire.CauseCard, bytes: class.times(src.create - len(created[src.where])), where: src.where}
 		if src.where == OnHost {
 			lacks.cause = wire.CauseHost
 		}
-		p.doom(append(created[OnDevice], created[OnHost]...)...)
+		p.pages.doom(append(created[OnDevice], created[OnHost]...)...)
 		if errors.Is(err, ErrDriverFull) {
 			return nil, lacks
 		}
@@ -240,9 +240,9 @@ func (p *pool) collect(class sizeClass, sources []source) ([]*page, error) {
 	}
 	var pages []*page
 	for _, src := range sources {
-		pages = p.takeSpare(append(pages, created[src.where]...), src.where, class, src.spare)
+		pages = p.pages.takeSpare(append(pages, created[src.where]...), src.where, class, src.spare)
 		for _, moved := range src.runs {
-			pages = p.detach(pages, moved)
+			pages = p.ranges.detach(pages, moved)
 			p.moves += uint64(moved.pages())
 		}
 	}
@@ -260,22 +260,22 @@ func (p *pool) cover(at spot, pages []*page, behind fence) (*span, error) {
 	if region.kindAt(region.slotOf(hi-1)) == holeSpan {
 		hi = class.up(hi)
 	}
-	s := p.take(at.from, lo, hi)
+	s := p.ranges.take(at.from, lo, hi)
 	s.fence.join(behind)
 	s.fence.prune()
 	s.used, s.usedAt = p.sequence, p.now
-	if err := p.mapPages(s, pages); err != nil {
-		p.loosen(s)
-		p.doom(pages...)
+	if err := p.pages.mapPages(s, pages); err != nil {
+		p.ranges.loosen(s)
+		p.pages.doom(pages...)
 		return nil, err
 	}
 	if lo < at.lo {
 		below := s
-		s = p.split(below, uint64(at.lo-lo))
-		p.loosen(below)
+		s = p.ranges.split(below, uint64(at.lo-lo))
+		p.ranges.loosen(below)
 	}
 	if hi > at.hi {
-		p.loosen(p.split(s, uint64(at.hi-at.lo)))
+		p.ranges.loosen(p.ranges.split(s, uint64(at.hi-at.lo)))
 	}
 	return s, nil
 }

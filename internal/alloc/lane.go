@@ -14,6 +14,31 @@ const (
 	laneSweepFloor = 16
 )
 
+// fences knows which queued work may still touch a range of addresses. The pool's lock guards it.
+type fences struct {
+	*card
+	quiet  *quiet
+	ranges *ranges // which files free spans by lane
+
+	lanes       []*lane          // nil where one was dropped
+	lasting     map[Stream]*lane // nil until first used
+	passing     map[uint64]*lane // the others, by the driver's id
+	anyStream   lane             // for work that only a wait for the whole context covers
+	lastLane    *lane
+	laneNumbers uint64
+	laneSweepAt int
+}
+
+func (fs *fences) init(c *card, q *quiet, rs *ranges) {
+	*fs = fences{
+		card: c, quiet: q, ranges: rs, passing: map[uint64]*lane{}, laneSweepAt: laneSweepFloor,
+		anyStream: lane{position: unlisted, epoch: 1, ended: true},
+	}
+	fs.lastLane = fs.newLane(0)
+	fs.lastLane.lasting = true
+	fs.lasting = map[Stream]*lane{0: fs.lastLane}
+}
+
 // A lane is the engine's record of one stream. Its time is cut into epochs by
 // events. A free on a lasting stream only notes the epoch, and the event is
 // recorded when somebody needs it; any other stream may be gone by then, so it
@@ -22,7 +47,7 @@ type lane struct {
 	stream    Stream
 	id        uint64 // the driver's, for a lane that is not lasting
 	number    uint64 // in order of first use
-	position  int    // in pool.lanes, or unlisted
+	position  int    // in fences.lanes, or unlisted
 	lasting   bool
 	ended     bool // its stream must not be touched any more
 	capturing bool // it is not lasting, and refused its last event for that reason
@@ -44,23 +69,23 @@ type event struct {
 // unsealed reports whether some mark has neither passed nor an event.
 func (l *lane) unsealed() bool { return l.marked > max(l.sealed, l.finished) }
 
-func (p *pool) newLane(stream Stream) *lane {
-	if len(p.lanes) >= p.laneSweepAt && !slices.Contains(p.lanes, nil) {
-		p.sweepLanes()
+func (fs *fences) newLane(stream Stream) *lane {
+	if len(fs.lanes) >= fs.laneSweepAt && !slices.Contains(fs.lanes, nil) {
+		fs.sweepLanes()
 	}
-	l := &lane{stream: stream, number: p.laneNumbers, epoch: 1}
-	p.laneNumbers++
-	if l.position = slices.Index(p.lanes, nil); l.position < 0 {
-		l.position = len(p.lanes)
-		p.lanes = append(p.lanes, nil)
+	l := &lane{stream: stream, number: fs.laneNumbers, epoch: 1}
+	fs.laneNumbers++
+	if l.position = slices.Index(fs.lanes, nil); l.position < 0 {
+		l.position = len(fs.lanes)
+		fs.lanes = append(fs.lanes, nil)
 	}
-	p.lanes[l.position] = l
+	fs.lanes[l.position] = l
 	return l
 }
 
-func (p *pool) eachLane(visit func(*lane)) {
-	visit(&p.anyStream)
-	for _, l := range p.lanes {
+func (fs *fences) eachLane(visit func(*lane)) {
+	visit(&fs.anyStream)
+	for _, l := range fs.lanes {
 		if l != nil {
 			visit(l)
 		}
@@ -68,28 +93,28 @@ func (p *pool) eachLane(visit func(*lane)) {
 }
 
 // laneOf calls the driver only for a stream that is not lasting.
-func (p *pool) laneOf(stream Stream) (*lane, error) {
-	if l := p.lastLane; l.stream == stream && !l.ended {
+func (fs *fences) laneOf(stream Stream) (*lane, error) {
+	if l := fs.lastLane; l.stream == stream && !l.ended {
 		return l, nil
 	}
-	if l, lasting := p.lasting[stream]; lasting {
+	if l, lasting := fs.lasting[stream]; lasting {
 		if l == nil {
-			l = p.newLane(stream)
+			l = fs.newLane(stream)
 			l.lasting = true
-			p.lasting[stream] = l
+			fs.lasting[stream] = l
 		}
-		p.lastLane = l
+		fs.lastLane = l
 		return l, nil
 	}
-	id, err := p.device.StreamID(stream)
+	id, err := fs.device.StreamID(stream)
 	if err != nil {
 		return nil, fmt.Errorf("stream %#x: %w", uint64(stream), err)
 	}
-	l := p.passing[id]
+	l := fs.passing[id]
 	if l == nil {
-		l = p.newLane(stream)
+		l = fs.newLane(stream)
 		l.id = id
-		p.passing[id] = l
+		fs.passing[id] = l
 	}
 	l.stream = stream
 	return l, nil
@@ -97,46 +122,46 @@ func (p *pool) laneOf(stream Stream) (*lane, error) {
 
 // laneOrAny is laneOf for calls that must not fail: work on a stream that
 // cannot be told is waited for with the whole context.
-func (p *pool) laneOrAny(stream Stream) *lane {
-	l, err := p.laneOf(stream)
+func (fs *fences) laneOrAny(stream Stream) *lane {
+	l, err := fs.laneOf(stream)
 	if err != nil {
-		p.log.Warn("cannot tell the stream; its block is reused only once the device has been idle", "error", err)
-		return &p.anyStream
+		fs.log.Warn("cannot tell the stream; its block is reused only once the device has been idle", "error", err)
+		return &fs.anyStream
 	}
 	return l
 }
 
 // mark stands for the work queued so far on a stream that the caller is using.
-func (p *pool) mark(l *lane) mark {
+func (fs *fences) mark(l *lane) mark {
 	m := mark{l, l.epoch}
 	l.marked = l.epoch
 	if !l.lasting && !l.ended {
-		p.seal(l)
+		fs.seal(l)
 	}
 	return m
 }
 
 // markEarlier is mark for a stream that the caller named some time ago.
-func (p *pool) markEarlier(l *lane) mark {
+func (fs *fences) markEarlier(l *lane) mark {
 	switch {
-	case l.ended && l != &p.anyStream:
+	case l.ended && l != &fs.anyStream:
 		return mark{l, l.marked}
-	case l.lasting || l.ended || p.isStill(l):
-		return p.mark(l)
+	case l.lasting || l.ended || fs.isStill(l):
+		return fs.mark(l)
 	}
-	return p.mark(&p.anyStream)
+	return fs.mark(&fs.anyStream)
 }
 
 // seal ends the open epoch with an event. If that fails the epoch stays open,
 // for a later event or a wait for the whole context.
-func (p *pool) seal(l *lane) {
+func (fs *fences) seal(l *lane) {
 	if len(l.events) == maxLaneEvents {
-		if p.poll(l); len(l.events) == maxLaneEvents {
-			p.letGo(l.events[maxLaneEvents/2]) // the next one covers its marks too
+		if fs.poll(l); len(l.events) == maxLaneEvents {
+			fs.letGo(l.events[maxLaneEvents/2]) // the next one covers its marks too
 			l.events = slices.Delete(l.events, maxLaneEvents/2, maxLaneEvents/2+1)
 		}
 	}
-	handle, err := p.device.RecordEvent(l.stream)
+	handle, err := fs.device.RecordEvent(l.stream)
 	if l.capturing = errors.Is(err, ErrCapturing) && !l.lasting; err != nil {
 		return
 	}
@@ -145,59 +170,59 @@ func (p *pool) seal(l *lane) {
 	l.epoch++
 }
 
-func (p *pool) poll(l *lane) {
+func (fs *fences) poll(l *lane) {
 	finished := l.finished
 	for _, e := range l.events {
-		if done, err := p.device.EventDone(e.handle); err != nil || !done {
+		if done, err := fs.device.EventDone(e.handle); err != nil || !done {
 			break
 		}
 		finished = e.epoch
 	}
-	p.finish(l, finished)
+	fs.finish(l, finished)
 }
 
-func (p *pool) finish(l *lane, epoch uint64) {
+func (fs *fences) finish(l *lane, epoch uint64) {
 	l.finished = max(l.finished, epoch)
 	n := 0
 	for ; n < len(l.events) && l.events[n].epoch <= l.finished; n++ {
-		p.letGo(l.events[n])
+		fs.letGo(l.events[n])
 	}
 	l.events = slices.Delete(l.events, 0, n)
 }
 
-func (p *pool) letGo(e *event) {
+func (fs *fences) letGo(e *event) {
 	if e.holders--; e.holders == 0 {
-		p.device.ReleaseEvent(e.handle)
+		fs.device.ReleaseEvent(e.handle)
 	}
 }
 
 // pollLanes records the events that were put off, and learns which work is done.
 // During a capture any stream may join it at any moment, so nothing is recorded.
-func (p *pool) pollLanes() {
-	p.eachLane(func(l *lane) {
-		if l.lasting && !l.ended && l.unsealed() && p.captures == 0 {
-			p.seal(l)
+func (fs *fences) pollLanes() {
+	fs.eachLane(func(l *lane) {
+		if l.lasting && !l.ended && l.unsealed() && fs.quiet.captures == 0 {
+			fs.seal(l)
 		}
-		p.poll(l)
+		fs.poll(l)
 	})
 }
 
 // endStream records the last event of a stream that is about to be destroyed.
 // The handle may have several lanes: kept and not, during a capture and outside.
-func (p *pool) endStream(stream Stream) {
-	delete(p.lasting, stream)
-	p.eachLane(func(l *lane) {
+func (fs *fences) endStream(stream Stream) {
+	delete(fs.lasting, stream)
+	fs.eachLane(func(l *lane) {
 		if l.stream != stream || l.ended {
 			return
 		}
-		if p.passing[l.id] == l {
-			delete(p.passing, l.id)
+		if fs.passing[l.id] == l {
+			delete(fs.passing, l.id)
 		}
 		if l.users > 0 || l.lasting {
 			l.marked = l.epoch // for the live blocks that it has used
 		}
-		if l.unsealed() && (l.lasting || p.isStill(l)) {
-			p.seal(l)
+		if l.unsealed() && (l.lasting || fs.isStill(l)) {
+			fs.seal(l)
 		}
 		l.ended = true
 	})
@@ -205,34 +230,36 @@ func (p *pool) endStream(stream Stream) {
 
 // isStill reports whether a handle names the lane's stream here and now. The
 // per-thread default stream is another one on each thread.
-func (p *pool) isStill(l *lane) bool {
-	id, err := p.device.StreamID(l.stream)
+func (fs *fences) isStill(l *lane) bool {
+	id, err := fs.device.StreamID(l.stream)
 	return err == nil && id == l.id
 }
 
 // sweepLanes drops the lanes of streams that may be gone and whose work is
 // done, so that a program that makes streams all day does not pile them up.
-// Their free spans are filed as idle by the next tidy.
-func (p *pool) sweepLanes() {
-	kept := 0
-	for position, l := range p.lanes {
-		p.poll(l)
-		if p.captures > 0 || ((l.lasting || l.users > 0) && !l.ended) || l.marked > l.finished {
-			kept++
-			continue
+func (fs *fences) sweepLanes() {
+	var dropped []*lane
+	for _, l := range fs.lanes {
+		fs.poll(l)
+		needed := (l.lasting || l.users > 0) && !l.ended
+		if fs.quiet.captures == 0 && !needed && l.marked <= l.finished {
+			dropped = append(dropped, l)
 		}
-		for _, a := range p.arenas {
-			if x := a.ownIndex(l); x != nil {
-				x.each(0, p.loosen)
-				a.byLane[position] = nil
-				a.laneCount--
-			}
-		}
-		if p.passing[l.id] == l {
-			delete(p.passing, l.id)
-		}
-		p.lanes[position], l.position = nil, unlisted
 	}
-	p.laneSweepAt = max(laneSweepFloor, 2*kept)
-	p.tidy()
+	for _, l := range dropped {
+		fs.ranges.forget(l)
+		if fs.passing[l.id] == l {
+			delete(fs.passing, l.id)
+		}
+		fs.lanes[l.position], l.position = nil, unlisted
+	}
+	fs.laneSweepAt = max(laneSweepFloor, 2*(len(fs.lanes)-len(dropped)))
+	fs.ranges.tidy()
+}
+
+// eventless reports whether free memory may be out of reach until a wait for the whole context.
+func (fs *fences) eventless() bool {
+	unsealed := false
+	fs.eachLane(func(l *lane) { unsealed = unsealed || l.unsealed() })
+	return unsealed
 }

@@ -32,10 +32,10 @@ func (e *Engine) SetLimit(device int, limit Limit) error {
 		e.poolsMu.Unlock()
 	}
 	return e.eachPool(device, func(p *pool) error {
-		if p.limit = limit; p.device == nil {
+		if p.budget.limit = limit; p.device == nil {
 			return nil
 		}
-		p.record(Step{Kind: StepLimit, Size: p.limitBytes()})
+		p.record(Step{Kind: StepLimit, Size: p.budget.limitBytes()})
 		p.replan()
 		p.enforcePlan()
 		p.wakeSleepers()

@@ -9,9 +9,9 @@ import (
 // It takes constant time for a block's first address, and walks the blocks for any other.
 func (e *Engine) Find(device int, at Ptr) (info BlockInfo, found bool) {
 	e.peek(device, func(p *pool) bool {
-		_, s := p.blocks.find(at)
+		_, s := p.ranges.blocks.find(at)
 		if s == nil {
-			s = p.spanAt(at)
+			s = p.ranges.spanAt(at)
 		}
 		if found = s != nil && s.kind == liveSpan && uint64(at-s.addr) < s.asked; found {
 			info = p.describe(s)
@@ -25,7 +25,7 @@ func (e *Engine) Find(device int, at Ptr) (info BlockInfo, found bool) {
 func (e *Engine) Blocks(device int) []BlockInfo {
 	var all []BlockInfo
 	e.peek(device, func(p *pool) bool {
-		p.blocks.each(func(s *span) { all = append(all, p.describe(s)) })
+		p.ranges.blocks.each(func(s *span) { all = append(all, p.describe(s)) })
 		return false
 	})
 	slices.SortFunc(all, func(a, b BlockInfo) int { return cmp.Compare(a.Ptr, b.Ptr) })
@@ -61,27 +61,4 @@ func (p *pool) describe(s *span) BlockInfo {
 		info.Graph = g.name
 	}
 	return info
-}
-
-func (p *pool) regionAt(at Ptr) *region {
-	for _, a := range p.arenas {
-		for _, r := range a.regions {
-			if at >= r.base && uint64(at-r.base) < r.size {
-				return r
-			}
-		}
-	}
-	return nil
-}
-
-func (p *pool) spanAt(at Ptr) *span {
-	r := p.regionAt(at)
-	if r == nil {
-		return nil
-	}
-	s := r.first
-	for s.end() <= at {
-		s = s.next
-	}
-	return s
 }

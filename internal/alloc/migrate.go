@@ -32,7 +32,7 @@ func (p *pool) migrate(runs []run, to Location) (moved uint64, err error) {
 	if err := p.remap(); err != nil {
 		return 0, err
 	}
-	p.tidy()
+	p.ranges.tidy()
 	transfers, err := p.planTransfers(runs, to)
 	var copyErr, switchErr error
 	started := 0
@@ -44,12 +44,12 @@ func (p *pool) migrate(runs []run, to Location) (moved uint64, err error) {
 		}
 		t := transfers[i]
 		if t.copied == 0 {
-			p.putSpare(t.to)
+			p.pages.putSpare(t.to)
 		} else if waitErr := p.finishCopy(t.copied); waitErr != nil {
-			p.quarantine = append(p.quarantine, t.to)
+			p.pages.quarantine = append(p.pages.quarantine, t.to)
 			switchErr = waitErr
 		} else if switchErr != nil {
-			p.putSpare(t.to)
+			p.pages.putSpare(t.to)
 		} else {
 			switchErr = p.switchPage(t)
 		}
@@ -63,7 +63,7 @@ func (p *pool) migrate(runs []run, to Location) (moved uint64, err error) {
 	}
 	p.evicted += above(p.host, before)
 	p.restored += above(before, p.host)
-	p.tidy()
+	p.ranges.tidy()
 	p.notePeaks()
 	if err = errors.Join(err, copyErr, switchErr); err != nil {
 		return moved, fmt.Errorf("moving live data: %w", err)
@@ -101,18 +101,18 @@ func (p *pool) planTransfers(runs []run, to Location) (transfers []transfer, err
 
 // takeIdle takes up to count cached pages that no work touches.
 func (p *pool) takeIdle(where Location, class sizeClass, count int) []*page {
-	pages := p.takeSpare(nil, where, class, count)
+	pages := p.pages.takeSpare(nil, where, class, count)
 	if len(pages) == count {
 		return pages
 	}
-	runs := p.cachedRuns(nil, where, class, fence.passed)
+	runs := p.ranges.cachedRuns(nil, where, class, fence.passed)
 	slices.SortStableFunc(runs, idleFirst)
 	for _, r := range runs {
 		if len(pages) < count {
-			pages = p.detach(pages, r.top(count-len(pages)))
+			pages = p.ranges.detach(pages, r.top(count-len(pages)))
 		}
 	}
-	p.reap()
+	p.ranges.reap()
 	return pages
 }
 
@@ -121,12 +121,12 @@ func (p *pool) createWithinRoom(list []*page, where Location, class sizeClass, c
 	if count == 0 {
 		return list, nil
 	}
-	room, _ := p.room(where)
-	if lacking := int64(class.times(count)) - room; lacking > 0 && p.books[where].cached[class.other()] > 0 {
+	room, _ := p.budget.room(where)
+	if lacking := int64(class.times(count)) - room; lacking > 0 && p.pages.counts[where].cached[class.other()] > 0 {
 		p.releaseCache(release{where: where, size: uint64(lacking), classes: []sizeClass{class.other()}, atLeast: true, forced: true})
-		room, _ = p.room(where)
+		room, _ = p.budget.room(where)
 	}
-	list, err := p.createPages(list, where, class, min(count, int(max(room, 0)>>class.shift())))
+	list, err := p.pages.createPages(list, where, class, min(count, int(max(room, 0)>>class.shift())))
 	if errors.Is(err, ErrDriverFull) {
 		return list, nil
 	}
@@ -174,22 +174,22 @@ func (p *pool) finishCopy(copied Event) error {
 func (p *pool) switchPage(t transfer) error {
 	a, sl, addr := t.region.arena, &t.region.slots[t.slot], t.region.addrOf(t.slot)
 	if err := p.device.Unmap(addr, a.class.bytes()); err != nil {
-		p.putSpare(t.to)
+		p.pages.putSpare(t.to)
 		return err
 	}
 	old := sl.page
 	mapErr := p.device.Map(addr, a.class.bytes(), t.to.handle)
 	if mapErr != nil {
-		p.putSpare(t.to)
+		p.pages.putSpare(t.to)
 	} else {
 		old.maps--
 		t.to.maps++
 		if sl.users == 0 {
-			p.countFree(a, old.where, -1)
-			p.countFree(a, t.to.where, 1)
+			p.pages.countFree(a, old.where, -1)
+			p.pages.countFree(a, t.to.where, 1)
 		}
-		sl.page, sl.where, sl.paused = t.to, t.to.where, p.pausing
-		p.putSpare(old)
+		sl.page, sl.where, sl.paused = t.to, t.to.where, p.quiet.pausing
+		p.pages.putSpare(old)
 	}
 	p.unmapped = append(p.unmapped, mapping{region: t.region, slot: t.slot, page: sl.page, mapped: mapErr == nil})
 	return errors.Join(mapErr, p.remap())
@@ -236,7 +236,7 @@ func (p *pool) relocated(r run) {
 		case s.kind == liveSpan:
 			p.recountHost(s)
 		default:
-			p.loosen(s)
+			p.ranges.loosen(s)
 		}
 	}
 }

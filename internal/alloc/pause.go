@@ -34,7 +34,7 @@ func (p *pool) quiesce(ctx context.Context) error {
 	if err := p.synchronize(); err != nil {
 		return err
 	}
-	if p.captures > 0 {
+	if p.quiet.captures > 0 {
 		return errCaptureGoingOn
 	}
 	p.catchUp()
@@ -48,15 +48,15 @@ func (p *pool) pause(ctx context.Context) error {
 	if err := p.quiesce(ctx); err != nil {
 		return p.named(err)
 	}
-	p.pausing = true
-	defer func() { p.pausing = false }()
-	runs := p.runsWhere(func(sl *slot) bool { return sl.where == OnDevice })
+	p.quiet.pausing = true
+	defer func() { p.quiet.pausing = false }()
+	runs := p.ranges.runsWhere(func(sl *slot) bool { return sl.where == OnDevice })
 	size := totalSize(runs)
 	lacking := above(size, p.obtainable(OnHost))
 	var err error
 	if lacking == 0 {
 		var moved uint64
-		p.paused = true
+		p.quiet.paused = true
 		p.record(Step{Kind: StepPause})
 		moved, err = p.migrate(runs, OnHost)
 		lacking = size - moved
@@ -70,15 +70,15 @@ func (p *pool) pause(ctx context.Context) error {
 
 func (p *pool) unpause(ctx context.Context) error {
 	movedByPause := func(sl *slot) bool { return sl.paused && sl.where == OnHost }
-	if !p.paused && len(p.runsWhere(movedByPause)) == 0 {
+	if !p.quiet.paused && len(p.ranges.runsWhere(movedByPause)) == 0 {
 		return nil
 	}
 	if err := p.quiesce(ctx); err != nil {
 		return p.named(err)
 	}
-	p.paused = false
+	p.quiet.paused = false
 	p.record(Step{Kind: StepResume})
-	runs := p.runsWhere(movedByPause)
+	runs := p.ranges.runsWhere(movedByPause)
 	size := totalSize(runs)
 	moved, err := p.migrate(runs, OnDevice)
 	if err == nil && moved == size {
@@ -92,29 +92,4 @@ func (p *pool) unpause(ctx context.Context) error {
 		return &ResumeError{Device: p.ordinal, Left: size - moved}
 	}
 	return p.named(err)
-}
-
-// runsWhere lists the pages that hold data, a graph's free ones included, and that pass a test.
-func (p *pool) runsWhere(wanted func(*slot) bool) (runs []run) {
-	for _, a := range p.arenas {
-		for _, r := range a.regions {
-			next := 0 // the first slot that no earlier span has claimed
-			for s := r.first; s != nil; s = s.next {
-				if s.kind != liveSpan && (!a.reserved || s.kind == holeSpan || s.kind == staleSpan) {
-					continue
-				}
-				for i := max(next, r.slotOf(s.addr)); i <= r.slotOf(s.end()-1); i++ {
-					next = i + 1
-					if last := len(runs) - 1; !wanted(&r.slots[i]) {
-						continue
-					} else if last >= 0 && runs[last].region == r && runs[last].hi == r.addrOf(i) {
-						runs[last].hi = r.addrOf(next)
-					} else {
-						runs = append(runs, run{span: s, region: r, lo: r.addrOf(i), hi: r.addrOf(next)})
-					}
-				}
-			}
-		}
-	}
-	return runs
 }

@@ -56,16 +56,16 @@ func (r *request) mayMove(f fence) bool {
 }
 
 // place finds the best spot for a request, reserving more addresses if there is none.
-func (p *pool) place(r *request, on backings) (spot, error) {
-	best := p.placeInOneSpan(r, on)
+func (rs *ranges) place(r *request, on backings) (spot, error) {
+	best := rs.placeInOneSpan(r, on)
 	if best.from != nil {
 		return best, nil
 	}
-	p.settle(r.arena)
-	if best = p.search(r, on); best.from != nil {
+	rs.settle(r.arena)
+	if best = rs.search(r, on); best.from != nil {
 		return best, nil
 	}
-	hole, err := p.addRegion(r.arena, r.size)
+	hole, err := rs.addRegion(r.arena, r.size)
 	if err != nil {
 		return spot{}, err
 	}
@@ -73,7 +73,7 @@ func (p *pool) place(r *request, on backings) (spot, error) {
 }
 
 // placeInOneSpan tries the best fit of each index, which spares a search where a loan was not to be had.
-func (p *pool) placeInOneSpan(r *request, on backings) (best spot) {
+func (rs *ranges) placeInOneSpan(r *request, on backings) (best spot) {
 	where := OnDevice
 	if !on.device {
 		where = OnHost
@@ -89,16 +89,16 @@ func (p *pool) placeInOneSpan(r *request, on backings) (best spot) {
 }
 
 // settle hands the spans that several streams used back to one, as far as the others are done.
-func (p *pool) settle(a *arena) {
-	if a.reserved && p.captures > 0 {
+func (rs *ranges) settle(a *arena) {
+	if a.reserved && rs.quiet.captures > 0 {
 		return
 	}
 	a.mixed.each(0, func(s *span) {
 		if s.fence.prune(); len(s.fence) == 1 {
-			p.loosen(s)
+			rs.loosen(s)
 		}
 	})
-	p.tidy()
+	rs.tidy()
 }
 
 // manySeeds is where a search starts to cost more than the pages that it may save.
@@ -108,21 +108,21 @@ const manySeeds = 2048
 // the request add up only where streams have left them side by side, and may be
 // very many: so a long search is paid for by the requests after it, unless a
 // refusal is at stake.
-func (p *pool) leastSeed(r *request) uint64 {
+func (rs *ranges) leastSeed(r *request) uint64 {
 	a := r.arena
 	switch {
 	case a.laneCount <= 1 && a.mixed.filled == 0:
 		return r.size
-	case r.useCache && p.host == 0:
+	case r.useCache && rs.counters.host == 0:
 		return 0
-	case p.allocations < a.nextWideSearch:
+	case rs.counters.allocations < a.nextWideSearch:
 		return r.size
 	}
 	return r.size / 4
 }
 
 // search tries every stretch of free addresses that is long enough.
-func (p *pool) search(r *request, on backings) (best spot) {
+func (rs *ranges) search(r *request, on backings) (best spot) {
 	usable := func(s *span) bool {
 		switch s.kind {
 		case deviceSpan:
@@ -138,7 +138,7 @@ func (p *pool) search(r *request, on backings) (best spot) {
 		}
 	}
 	tryStretch := func(seed *span) {
-		first, last := p.stretch(seed, usable)
+		first, last := rs.stretch(seed, usable)
 		if first == nil || uint64(last.end()-first.addr) < r.size {
 			return
 		}
@@ -157,9 +157,9 @@ func (p *pool) search(r *request, on backings) (best spot) {
 			}
 		}
 	}
-	p.scans++
+	rs.scans++
 	if on.device {
-		least, seen := p.leastSeed(r), uint64(0)
+		least, seen := rs.leastSeed(r), uint64(0)
 		r.arena.eachIndex(OnDevice, func(x *index) {
 			x.each(least, func(s *span) {
 				seen++
@@ -167,7 +167,7 @@ func (p *pool) search(r *request, on backings) (best spot) {
 			})
 		})
 		if seen > manySeeds {
-			r.arena.nextWideSearch = p.allocations + seen/8
+			r.arena.nextWideSearch = rs.counters.allocations + seen/8
 		}
 	}
 	if on.maxHost > 0 {

@@ -45,24 +45,24 @@ func (p *pool) replan() {
 	if !p.advisor.has(wire.HookReserve) {
 		return
 	}
-	report := p.beginNote(wire.HookReserve)
+	noted := p.beginNote(wire.HookReserve)
 	plan, decided, err := askReserve(p.advisor.instance, &p.exchange.pool)
-	if p.heard(report, decided, err) {
-		p.adopt(plan, report)
+	if p.heard(noted, decided, err) {
+		p.adopt(plan, noted)
 	}
 	p.enforcePlan()
-	p.conclude(report, "")
+	p.conclude(noted, "")
 }
 
-func (p *pool) adopt(plan wire.Plan, report *note) {
-	report.plan = plan
+func (p *pool) adopt(plan wire.Plan, noted *note) {
+	noted.plan = plan
 	if !slices.Equal(plan.Rules, p.plan.Rules) {
 		p.accounts.setRules(plan.Rules)
 	}
 	if plan.Tick != p.plan.Tick {
 		p.ticker.cancel()
 	}
-	p.plan = plan
+	p.plan, p.budget.ceiling, p.budget.hostCeiling = plan, plan.Ceiling, plan.HostCeiling
 	p.wakeSleepers()
 }
 
@@ -76,17 +76,17 @@ func (p *pool) enforcePlan() {
 }
 
 func (p *pool) floor() uint64 {
-	if p.paused {
+	if p.quiet.paused {
 		return 0
 	}
-	most, _ := p.allowance()
+	most, _ := p.budget.allowance()
 	return min(p.plan.Floor, most)
 }
 
 // fillFloor takes what the floor lacks, or as much of it as the card has.
 func (p *pool) fillFloor() {
 	for _, class := range sizeClasses {
-		p.stock(p.plain[class], above(p.floor(), p.books[OnDevice].kept()))
+		p.stock(p.ranges.plain[class], above(p.floor(), p.pages.counts[OnDevice].kept()))
 	}
 }
 
@@ -103,14 +103,14 @@ func (p *pool) tick() {
 	}
 	x := &p.exchange
 	x.adjustment = wire.Adjustment{}
-	report := p.beginNote(wire.HookTick)
+	noted := p.beginNote(wire.HookTick)
 	decided, err := p.advisor.instance.Tick(&x.pool, &x.adjustment)
 	p.peakLive = p.highestLive()
-	p.recentLive, p.recentInUse = p.live, p.books[OnDevice].inUse()
-	if p.heard(report, decided, err) {
-		report.adjustment = x.adjustment
+	p.recentLive, p.recentInUse = p.live, p.pages.counts[OnDevice].inUse()
+	if p.heard(noted, decided, err) {
+		noted.adjustment = x.adjustment
 	}
-	wish := report.adjustment
+	wish := noted.adjustment
 	if released := p.released; wish.Replan {
 		p.replan()
 		wish.Release = above(wish.Release, p.released-released) // a lower ceiling has done that much already
@@ -119,10 +119,10 @@ func (p *pool) tick() {
 	if err = p.adjust(wish); p.closed {
 		return
 	}
-	p.conclude(report, outcome(err))
+	p.conclude(noted, outcome(err))
 	if p.readClock(); p.advisor == ticking && (wish.Next != 0 || p.plan.Tick != 0) {
 		// However much a policy asks of its ticks, the program keeps most of the pool's time.
-		rest := min(4*(p.now-report.at), longestRest)
+		rest := min(4*(p.now-noted.at), longestRest)
 		p.scheduleTick(max(cmp.Or(wish.Next, p.plan.Tick), rest, shortestTick))
 	}
 }
@@ -130,21 +130,21 @@ func (p *pool) tick() {
 func (p *pool) adjust(wish wire.Adjustment) error {
 	p.releaseAboveFloor(wish.Release)
 	p.releaseHostCache(min(wish.ReleaseHost, everything))
-	if p.paused {
+	if p.quiet.paused {
 		return nil
 	}
-	p.stock(p.plain[large], wish.Create)
+	p.stock(p.ranges.plain[large], wish.Create)
 	if p.restoreDue = 0; wish.Restore == 0 || p.host == 0 {
 		return nil
 	}
-	size, before := min(wish.Restore, everything), p.books[OnDevice].inUse()
-	p.tidy()
+	size, before := min(wish.Restore, everything), p.pages.counts[OnDevice].inUse()
+	p.ranges.tidy()
 	if err := p.restore(p.engine.background, size, false); err != nil {
 		p.log.Warn("cannot bring data back from the host", "error", err)
 		return err
 	}
 	if p.engine.options.Exclusive && p.host > 0 {
-		p.restoreDue = above(size, above(p.books[OnDevice].inUse(), before))
+		p.restoreDue = above(size, above(p.pages.counts[OnDevice].inUse(), before))
 	}
 	return nil
 }

@@ -1,22 +1,17 @@
 package alloc
 
 import (
-	"fmt"
 	"sync"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
-	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
 // A pool is the memory of one device. It exists without a context, to hold
 // settings, until open gives it a device.
 type pool struct {
-	engine  *Engine
-	ordinal int
-	log     hclog.Logger
+	engine *Engine
+	card
 
 	// waiters counts the threads inside unlocked, which Close lets finish.
 	waiters sync.WaitGroup
@@ -25,49 +20,23 @@ type pool struct {
 
 	mu sync.Mutex // guards all that follows
 	// direct is set while nothing needs doing before a cached request.
-	direct   bool
-	closed   bool
-	device   Device
-	info     DeviceInfo
-	recorder Recorder
-	step     Step
-	// hostTotal is the host memory that the process may use, or zero without host pages.
-	hostTotal uint64
-
-	blocks      blockTable
-	accounts    accounts
-	sequence    uint64        // orders allocations, pins and frees
-	now         time.Duration // since the engine started, as of the last slow path
-	unusedSpans *span
-	loose       []*span
-	stale       []*span
-	scans       uint32
-
-	plain     [2]*arena // by sizeClass
-	evictable [2]*arena
-	graphs    map[Graph]*graph
-	arenas    []*arena  // all of the above
-	books     [2]ledger // by Location
-	unmapped  []mapping // live pages that a failed move left out of reach
-	// quarantine holds pages that a copy may still be writing to, until the whole context has been idle.
-	quarantine []*page
-
-	lanes       []*lane          // nil where one was dropped
-	lasting     map[Stream]*lane // nil until first used
-	passing     map[uint64]*lane // the others, by the driver's id
-	anyStream   lane             // for work that only a wait for the whole context covers
-	lastLane    *lane
-	laneNumbers uint64
-	laneSweepAt int
-	captures    int
-	peers       []int
-
-	limit   Limit
-	charged uint64
-	paused  bool
-	pausing bool // Pause is moving data, which no policy's ceiling stops
+	direct bool
+	closed bool
 	// over is set while the pool holds more than it may, so that frees drop their pages.
 	over bool
+
+	ranges   ranges
+	pages    pageStore
+	fences   fences
+	quiet    quiet
+	budget   budget
+	accounts accounts
+	counters
+
+	sequence uint64        // orders allocations, pins and frees
+	now      time.Duration // since the engine started, as of the last slow path
+	unmapped []mapping     // live pages that a failed move left out of reach
+
 	// wake is closed when a sleeping request may have a chance.
 	wake   chan struct{}
 	chores timer
@@ -82,19 +51,14 @@ type pool struct {
 	fault      *PolicyError // for the next Alloc, with Options.Strict
 	exchange   exchange
 	history    history
-	counters
-	warnedOfNoHost bool
 }
 
 func newPool(e *Engine, ordinal int) *pool {
-	p := &pool{
-		engine: e, ordinal: ordinal, log: e.log.With("device", ordinal), limit: e.limit,
-		graphs: map[Graph]*graph{}, passing: map[uint64]*lane{}, laneSweepAt: laneSweepFloor,
-		anyStream: lane{position: unlisted, epoch: 1, ended: true},
-	}
-	p.lastLane = p.newLane(0)
-	p.lastLane.lasting = true
-	p.lasting = map[Stream]*lane{0: p.lastLane}
+	p := &pool{engine: e, card: card{ordinal: ordinal, log: e.log.With("device", ordinal)}}
+	p.pages = pageStore{card: &p.card, effects: &p.effects, onRelease: p.wakeSleepers}
+	p.ranges = ranges{card: &p.card, pages: &p.pages, quiet: &p.quiet, counters: &p.counters, graphs: map[Graph]*graph{}}
+	p.budget = budget{card: &p.card, pages: &p.pages, quiet: &p.quiet, limit: e.limit}
+	p.fences.init(&p.card, &p.quiet, &p.ranges)
 	return p
 }
 
@@ -104,7 +68,7 @@ func (p *pool) open(policy Policy) error {
 	if err != nil {
 		return err
 	}
-	for _, peer := range p.peers {
+	for _, peer := range p.quiet.peers {
 		if err := device.AllowPeer(peer); err != nil {
 			p.log.Error("cannot give a peer access", "peer", peer, "error", err)
 		}
@@ -116,16 +80,14 @@ func (p *pool) open(policy Policy) error {
 			p.hostTotal = 0
 		}
 	}
-	p.plain = [2]*arena{p.newArena(small, 4*units.GiB), p.newArena(large, 4*p.info.Total)}
-	p.evictable = [2]*arena{p.newArena(small, 4*units.GiB), p.newArena(large, 2*p.info.Total)}
-	p.evictable[small].evictable, p.evictable[large].evictable = true, true
+	p.ranges.open()
 	if start := p.engine.startRecording; start != nil {
 		p.recorder = start(Card{Device: p.ordinal, Name: p.info.Name, Total: p.info.Total})
 	}
-	if limit := p.limitBytes(); limit != 0 {
+	if limit := p.budget.limitBytes(); limit != 0 {
 		p.record(Step{Kind: StepLimit, Size: limit})
 	}
-	for range p.captures {
+	for range p.quiet.captures {
 		p.record(Step{Kind: StepBeginCapture})
 	}
 	p.startPolicy(policy)
@@ -134,11 +96,11 @@ func (p *pool) open(policy Policy) error {
 
 // unlock ends any call but a cached request: it leaves the pool in order.
 func (p *pool) unlock() {
-	p.tidy()
+	p.ranges.tidy()
 	p.direct = p.device != nil && !p.closed && p.fault == nil && len(p.unmapped) == 0 &&
 		p.restoreDue == 0 && p.live >= p.restoreBelow
 	if p.device != nil && !p.closed {
-		p.over = p.excess() > 0
+		p.over = p.budget.excess() > 0
 		p.scheduleChores()
 	}
 	p.mu.Unlock()
@@ -160,13 +122,13 @@ func (p *pool) unlocked(wait func() error) error {
 
 // catchUp starts every slow path: it learns what the GPU has finished, and does what waited for that.
 func (p *pool) catchUp() {
-	p.tidy()
+	p.ranges.tidy()
 	p.readClock()
-	p.pollLanes()
-	p.reap()
-	p.tidy()
+	p.fences.pollLanes()
+	p.ranges.reap()
+	p.ranges.tidy()
 	p.shed()
-	p.dropEmptyGraphs()
+	p.ranges.dropEmptyGraphs()
 }
 
 func (p *pool) readClock() time.Time {
@@ -180,14 +142,6 @@ func (p *pool) wakeSleepers() {
 		close(p.wake)
 		p.wake = nil
 	}
-}
-
-// named says which device an error is about.
-func (p *pool) named(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("gpu %d: %w", p.ordinal, err)
 }
 
 // A timer runs one function at a time under the pool's lock.

@@ -27,7 +27,7 @@ type request struct {
 	missing, movable uint64 // at the best spot of the last attempt
 	ahead            uint64 // what grow wants cached beyond the need
 	startsOver       int
-	report           *note // of the grow that served it
+	noted            *note // of the grow that served it
 
 	refusals     uint32
 	firstRefused time.Duration
@@ -65,11 +65,11 @@ func (e *Engine) allocSlowly(ctx context.Context, p *pool, asked Request) (Block
 	if err == nil && r.ahead > 0 {
 		shared := r.arena
 		if shared.graph != nil {
-			shared = p.plain[shared.class]
+			shared = p.ranges.plain[shared.class]
 		}
 		p.stock(shared, r.ahead)
 	}
-	p.conclude(r.report, "")
+	p.conclude(r.noted, "")
 	return block, p.named(err)
 }
 
@@ -132,7 +132,7 @@ func (p *pool) prepare(ctx context.Context, r *request) error {
 
 // recover takes one step after a refusal. It returns nil if the request should start over.
 func (p *pool) recover(ctx context.Context, r *request, lacks *shortfall) error {
-	p.tidy()
+	p.ranges.tidy()
 	if r.refusals == 0 {
 		r.firstRefused = p.now
 	}
@@ -148,12 +148,12 @@ func (p *pool) recover(ctx context.Context, r *request, lacks *shortfall) error 
 		}
 	}
 	r.refusals++
-	step, report := p.askRecovery(r, lacks)
+	step, noted := p.askRecovery(r, lacks)
 	err := p.takeStep(ctx, r, lacks, step)
 	if step.Action != wire.Fail && !slices.Contains(r.tried, step.Action) {
 		r.tried = append(r.tried, step.Action)
 	}
-	p.conclude(report, recoveryOutcome(step.Action, err))
+	p.conclude(noted, recoveryOutcome(step.Action, err))
 	return err
 }
 
@@ -196,23 +196,16 @@ func (p *pool) takeStep(ctx context.Context, r *request, lacks *shortfall, step 
 	return nil
 }
 
-// eventless reports whether free memory may be out of reach until a wait for the whole context.
-func (p *pool) eventless() bool {
-	unsealed := false
-	p.eachLane(func(l *lane) { unsealed = unsealed || l.unsealed() })
-	return unsealed
-}
-
 // waitForWork waits for the queued work that stands between a request and its memory, if there is any.
 func (p *pool) waitForWork(ctx context.Context, lacks *shortfall) (waited bool, err error) {
 	if lacks.cause == wire.CauseRule || lacks.cause == wire.CauseRefused {
 		return false, nil
 	}
-	if before := p.books[lacks.where].draining; before > 0 {
+	if before := p.pages.counts[lacks.where].draining; before > 0 {
 		err := p.drain(ctx, lacks.where, lacks.bytes)
-		return p.books[lacks.where].draining != before, err
+		return p.pages.counts[lacks.where].draining != before, err
 	}
-	if p.maySynchronize() && p.eventless() {
+	if p.maySynchronize() && p.fences.eventless() {
 		return true, p.synchronize()
 	}
 	return false, nil

@@ -63,13 +63,13 @@ func (p *pool) outOfMemory(r *request, lacks *shortfall) *OutOfMemoryError {
 	p.refusals++
 	e := &OutOfMemoryError{
 		Size: r.Size, Client: strings.Clone(r.Client), Tag: strings.Clone(r.Tag),
-		RefusedBy: causeNames[lacks.cause], Short: lacks.bytes, Stats: p.stats(), Free: p.cardFree(),
+		RefusedBy: causeNames[lacks.cause], Short: lacks.bytes, Stats: p.stats(), Free: p.budget.cardFree(),
 	}
 	e.Stats.LastRefusal = ""
 	for _, action := range r.tried {
 		e.Tried = append(e.Tried, actionNames[action])
 	}
-	p.blocks.each(func(s *span) {
+	p.ranges.blocks.each(func(s *span) {
 		if s.asked > e.Largest.Size || (s.asked == e.Largest.Size && s.born < e.Largest.serial) {
 			e.Largest = p.describe(s)
 		}
@@ -117,7 +117,7 @@ func (p *pool) refusalText(e *OutOfMemoryError, lacks *shortfall) string {
 		return fmt.Sprintf("a rule of policy %q caps live memory%s at %s",
 			e.Stats.Policy, whose(lacks.rule.Client, lacks.rule.Tag), units.Size(lacks.rule.MaxLive))
 	case wire.CauseHost:
-		if room, _ := p.room(OnHost); p.plan.HostCeiling != 0 && !p.pausing && room < int64(p.hostSpare()) {
+		if room, _ := p.budget.room(OnHost); p.plan.HostCeiling != 0 && !p.quiet.pausing && room < int64(p.budget.hostSpare()) {
 			return fmt.Sprintf("host pages would pass the host cap of %s that policy %q set", units.Size(p.plan.HostCeiling), e.Stats.Policy)
 		}
 		return fmt.Sprintf("the host is short of memory: the host cap, what this process may use, is %s", units.Size(p.hostTotal))
@@ -157,17 +157,17 @@ func (p *pool) advice(e *OutOfMemoryError, r *request, lacks *shortfall) string 
 				roundedUp(need), math.Ceil(100*float64(need)/float64(e.Stats.Total)), served)
 		}
 	case wire.CauseHost:
-		if p.plan.HostCeiling != 0 && !p.pausing && p.hostSpare() >= e.Short {
+		if p.plan.HostCeiling != 0 && !p.quiet.pausing && p.budget.hostSpare() >= e.Short {
 			return "A host cap (max_host) of " + roundedUp(p.plan.HostCeiling+e.Short) + served
 		}
 		return roundedUp(e.Short) + " more host memory" + served
 	case wire.CauseCard:
-		most, cause := p.allowance()
+		most, cause := p.budget.allowance()
 		if len(e.Others) > 0 && e.Others[0].Bytes >= e.Short && (cause == wire.CauseCard || e.Stats.Held+e.Size <= most) {
 			return fmt.Sprintf("Getting %s back from %s%s", units.Size(e.Short), describeProcess(e.Others[0]), served)
 		}
 	}
-	if r.account != nil && !r.useHost && r.account.placement != wire.PlaceDevice && p.hostSpare() >= e.Short {
+	if r.account != nil && !r.useHost && r.account.placement != wire.PlaceDevice && p.budget.hostSpare() >= e.Short {
 		return fmt.Sprintf(`The "spill" policy, with a max_host of at least %s, would have put the excess on the host.`,
 			roundedUp(e.Stats.HostHeld+e.Short))
 	}

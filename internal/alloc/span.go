@@ -66,20 +66,20 @@ func (s *span) end() Ptr { return s.addr + Ptr(s.size) }
 // slots are the page table entries under a span that is mapped throughout.
 func (s *span) slots() []slot { return s.region.between(s.addr, s.end()) }
 
-func (p *pool) newSpan() *span {
-	s := p.unusedSpans
+func (rs *ranges) newSpan() *span {
+	s := rs.unusedSpans
 	if s == nil {
 		s = new(span)
 		s.fence = s.inline[:0]
 		return s
 	}
-	p.unusedSpans = s.next
+	rs.unusedSpans = s.next
 	return s
 }
 
 // split cuts a span that is in no index after size bytes, and returns the upper part.
-func (p *pool) split(s *span, size uint64) *span {
-	rest := p.newSpan()
+func (rs *ranges) split(s *span, size uint64) *span {
+	rest := rs.newSpan()
 	rest.addr, rest.size, rest.region, rest.kind = s.addr+Ptr(size), s.size-size, s.region, s.kind
 	rest.used, rest.usedAt = s.used, s.usedAt
 	rest.fence.set(s.fence)
@@ -92,7 +92,7 @@ func (p *pool) split(s *span, size uint64) *span {
 }
 
 // absorbNext joins the next span to s. Neither may be in an index.
-func (p *pool) absorbNext(s *span) {
+func (rs *ranges) absorbNext(s *span) {
 	n := s.next
 	s.size += n.size
 	s.fence.join(n.fence)
@@ -100,14 +100,14 @@ func (p *pool) absorbNext(s *span) {
 	if s.next = n.next; s.next != nil {
 		s.next.prev = s
 	}
-	n.next, p.unusedSpans = p.unusedSpans, n
+	n.next, rs.unusedSpans = rs.unusedSpans, n
 }
 
 // cutAt makes a boundary at addr inside an indexed span, and returns the upper part.
-func (p *pool) cutAt(s *span, addr Ptr) *span {
+func (rs *ranges) cutAt(s *span, addr Ptr) *span {
 	x := s.index
 	x.remove(s)
-	rest := p.split(s, uint64(addr-s.addr))
+	rest := rs.split(s, uint64(addr-s.addr))
 	x.insert(s)
 	x.insert(rest)
 	return rest
@@ -115,30 +115,30 @@ func (p *pool) cutAt(s *span, addr Ptr) *span {
 
 // take makes one span of the indexed spans between lo and hi, behind all their
 // fences. from is any span at or below lo. The caller must file what it gets.
-func (p *pool) take(from *span, lo, hi Ptr) *span {
+func (rs *ranges) take(from *span, lo, hi Ptr) *span {
 	s := from
 	for s.end() <= lo {
 		s = s.next
 	}
 	if s.addr < lo {
-		s = p.cutAt(s, lo)
+		s = rs.cutAt(s, lo)
 	}
 	if s.end() > hi {
-		p.cutAt(s, hi)
+		rs.cutAt(s, hi)
 	}
 	s.index.remove(s)
 	for s.end() < hi {
 		if s.next.end() > hi {
-			p.cutAt(s.next, hi)
+			rs.cutAt(s.next, hi)
 		}
 		s.next.index.remove(s.next)
-		p.absorbNext(s)
+		rs.absorbNext(s)
 	}
 	return s
 }
 
 // loosen has a free span filed anew by the next tidy.
-func (p *pool) loosen(s *span) {
+func (rs *ranges) loosen(s *span) {
 	if s.loose {
 		return
 	}
@@ -146,45 +146,55 @@ func (p *pool) loosen(s *span) {
 		s.index.remove(s)
 	}
 	s.loose = true
-	p.loose = append(p.loose, s)
+	rs.loose = append(rs.loose, s)
 }
 
 // tidy cuts each loose span where its backing changes, and files the parts.
-func (p *pool) tidy() {
-	for i := 0; i < len(p.loose); i++ {
-		s := p.loose[i]
+func (rs *ranges) tidy() {
+	for i := 0; i < len(rs.loose); i++ {
+		s := rs.loose[i]
 		kind, size := s.region.backing(s.addr, s.size)
 		if size < s.size {
-			p.loosen(p.split(s, size))
+			rs.loosen(rs.split(s, size))
 		}
 		s.kind, s.loose = kind, false
 		switch kind {
 		case staleSpan:
-			p.stale = append(p.stale, s)
+			rs.stale = append(rs.stale, s)
 		case holeSpan:
 			s.fence = s.fence[:0]
-			p.file(s)
+			rs.file(s)
 		default:
-			p.file(s)
+			rs.file(s)
 		}
 	}
-	p.loose = p.loose[:0]
+	rs.loose = rs.loose[:0]
 }
 
 // file merges a free span with its like neighbours and puts it in an index.
-func (p *pool) file(s *span) {
+func (rs *ranges) file(s *span) {
 	a := s.region.arena
 	home := a.indexFor(s)
 	if n := s.next; n != nil && n.index != nil && a.mergeable(home, n.index) {
 		home = a.busier(home, n.index)
 		n.index.remove(n)
-		p.absorbNext(s)
+		rs.absorbNext(s)
 	}
 	if n := s.prev; n != nil && n.index != nil && a.mergeable(home, n.index) {
 		home = a.busier(home, n.index)
 		n.index.remove(n)
-		p.absorbNext(n)
+		rs.absorbNext(n)
 		s = n
 	}
 	home.insert(s)
+}
+
+// carve takes the start of an indexed span, and leaves the rest in its place.
+func (rs *ranges) carve(s *span, size uint64) *span {
+	x := s.index
+	x.remove(s)
+	if s.size > size {
+		x.insert(rs.split(s, size))
+	}
+	return s
 }

@@ -2,11 +2,10 @@ package alloc
 
 // counters are a pool's running figures. Memory is in bytes.
 type counters struct {
-	live, host                   uint64
-	peakLive, peakHeld, peakHost uint64
-	recentLive, recentInUse      uint64 // the peaks since the last tick
-	markedLive, markedHeld       uint64 // the peaks since ResetPeaks
-	outside                      uint64 // as last seen
+	live, host              uint64
+	peakLive, peakHost      uint64
+	recentLive, recentInUse uint64 // the peaks since the last tick
+	markedLive              uint64 // the peak since ResetPeaks
 
 	allocations, frees, refusals uint64
 	policyCalls, policyFaults    uint64
@@ -25,15 +24,10 @@ type effects struct {
 func (p *pool) notePeaks() {
 	p.recentLive = max(p.recentLive, p.live)
 	p.markedLive = max(p.markedLive, p.live)
-	p.recentInUse = max(p.recentInUse, p.books[OnDevice].inUse())
+	p.recentInUse = max(p.recentInUse, p.pages.counts[OnDevice].inUse())
 }
 
 func (p *pool) highestLive() uint64 { return max(p.peakLive, p.recentLive) }
-
-func (p *pool) notePeakHeld() {
-	p.peakHeld = max(p.peakHeld, p.books[OnDevice].held)
-	p.markedHeld = max(p.markedHeld, p.books[OnDevice].held)
-}
 
 // Stats describes every pool that has a context, by device.
 func (e *Engine) Stats() []Stats {
@@ -47,13 +41,13 @@ func (e *Engine) Stats() []Stats {
 }
 
 func (p *pool) stats() Stats {
-	books := &p.books[OnDevice]
+	counts := &p.pages.counts[OnDevice]
 	return Stats{
-		Device: p.ordinal, Name: p.info.Name, UUID: p.info.UUID, Policy: p.advisor.name, Paused: p.paused,
-		Total: p.info.Total, Limit: p.limitBytes(), Ceiling: p.plan.Ceiling,
-		Live: p.live, Held: books.held, Cached: books.cachedBytes() + books.draining,
-		Host: p.host, HostHeld: p.books[OnHost].held, Charged: p.charged,
-		PeakLive: p.highestLive(), PeakHeld: p.peakHeld, PeakHost: p.peakHost,
+		Device: p.ordinal, Name: p.info.Name, UUID: p.info.UUID, Policy: p.advisor.name, Paused: p.quiet.paused,
+		Total: p.info.Total, Limit: p.budget.limitBytes(), Ceiling: p.plan.Ceiling,
+		Live: p.live, Held: counts.held, Cached: counts.cachedBytes() + counts.draining,
+		Host: p.host, HostHeld: p.pages.counts[OnHost].held, Charged: p.budget.charged,
+		PeakLive: p.highestLive(), PeakHeld: p.pages.peakHeld, PeakHost: p.peakHost,
 		Allocations: p.allocations, Frees: p.frees, Refusals: p.refusals, PageMoves: p.moves,
 		Evicted: p.evicted, Restored: p.restored, PolicyCalls: p.policyCalls, PolicyFaults: p.policyFaults,
 		LastFault: p.lastFault, LastRefusal: p.lastRefusal,
@@ -72,12 +66,12 @@ func (e *Engine) Totals(device int) Totals {
 	if p.device == nil || p.closed {
 		return Totals{}
 	}
-	books := &p.books[OnDevice]
+	counts := &p.pages.counts[OnDevice]
 	return Totals{
-		Total: p.info.Total, Limit: p.limitBytes(), Charged: p.charged,
-		Live: p.live, Held: books.held, Cached: books.cachedBytes() + books.draining, Host: p.host,
+		Total: p.info.Total, Limit: p.budget.limitBytes(), Charged: p.budget.charged,
+		Live: p.live, Held: counts.held, Cached: counts.cachedBytes() + counts.draining, Host: p.host,
 		Allocations: p.allocations, Frees: p.frees, Refusals: p.refusals,
-		PeakLive: p.markedLive, PeakHeld: p.markedHeld,
+		PeakLive: p.markedLive, PeakHeld: p.pages.markedHeld,
 	}
 }
 
@@ -85,7 +79,7 @@ func (e *Engine) Totals(device int) Totals {
 func (e *Engine) ResetPeaks(device int) {
 	// A closed engine has no peaks.
 	_ = e.eachOpen(device, func(p *pool) error {
-		p.markedLive, p.markedHeld = p.live, p.books[OnDevice].held
+		p.markedLive, p.pages.markedHeld = p.live, p.pages.counts[OnDevice].held
 		return nil
 	})
 }

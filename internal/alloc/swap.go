@@ -91,11 +91,11 @@ func (s *successor) takeOver() {
 	p.advisor, s.advisor = s.advisor, p.advisor
 	p.restoreDue, p.restoreBelow, p.fault = 0, 0, nil
 	p.record(Step{Kind: StepSwap})
-	report := p.beginNote(wire.HookReserve)
+	noted := p.beginNote(wire.HookReserve)
 	if p.advisor.has(wire.HookReserve) {
-		p.heard(report, s.decided, nil)
+		p.heard(noted, s.decided, nil)
 	}
-	p.adopt(s.plan, report)
+	p.adopt(s.plan, noted)
 	p.enforcePlan()
-	p.conclude(report, "swapped in "+p.advisor.name)
+	p.conclude(noted, "swapped in "+p.advisor.name)
 }
