@@ -1,7 +1,6 @@
 package alloc
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -14,32 +13,21 @@ import (
 // everything is more bytes than any pool holds, yet safe to add to.
 const everything = math.MaxUint64 >> 2
 
-// idleFirst is the order that the engine offers cached runs in, and takes them in unless the policy has another.
-func idleFirst(a, b run) int {
-	if a.busy != b.busy {
-		if b.busy {
-			return -1
-		}
-		return 1
-	}
-	return cmp.Compare(a.used, b.used)
-}
-
 // orderCached says in which order to take cached runs. The policy may spare
 // some, unless the engine takes what it needs in any case.
 func (p *pool) orderCached(purpose wire.Purpose, runs []run, need uint64, forced bool) ([]run, *note) {
-	slices.SortStableFunc(runs, idleFirst)
+	plainOrder(purpose, runs)
 	// The policy knows the device's cache alone, and the order is moot when everything goes.
 	if len(runs) == 0 || runs[0].region.slots[runs[0].region.slotOf(runs[0].lo)].where == OnHost ||
 		(forced && need >= totalSize(runs)) {
 		return runs, nil
 	}
-	chosen, noted := p.askEvict(purpose, runs, need)
+	chosen, noted := p.advisor.askEvict(purpose, runs, need)
 	if chosen == nil {
 		return runs, noted
 	}
 	if !forced {
-		return append(chosen, runs[min(len(runs), wire.MaxCandidates):]...), noted
+		return chosen, noted
 	}
 	taken := make(map[Ptr]bool, len(chosen))
 	for _, r := range chosen {
@@ -88,7 +76,7 @@ func (p *pool) releaseCache(what release) {
 		}
 	}
 	p.ranges.reap()
-	p.conclude(noted, "")
+	p.advisor.conclude(noted, "")
 }
 
 // releaseAboveFloor gives back up to size bytes of the device's cache.
@@ -149,7 +137,7 @@ func (p *pool) awaitCache(ctx context.Context, where Location, size uint64) erro
 		size = above(size, class.times(len(p.pages.counts[where].spare[class])))
 		runs = p.ranges.cachedRuns(runs, where, class, anyFence)
 	}
-	slices.SortStableFunc(runs, idleFirst)
+	plainOrder(wire.ToMove, runs)
 	var work fence
 	for _, r := range runs {
 		if size > 0 {

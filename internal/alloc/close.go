@@ -29,7 +29,7 @@ func (e *Engine) Close() error {
 func (p *pool) close() error {
 	p.mu.Lock()
 	p.closed, p.direct = true, false
-	p.ticker.cancel()
+	p.advisor.ticker.cancel()
 	p.chores.cancel()
 	p.wakeSleepers()
 	p.mu.Unlock()
@@ -40,7 +40,7 @@ func (p *pool) close() error {
 	if p.device == nil {
 		return nil
 	}
-	errs := []error{p.advisor.stop()}
+	errs := []error{p.advisor.tenure.stop()}
 	if err := persist(p.device.Synchronize); err != nil && p.quiet.captures > 0 {
 		return fmt.Errorf("cannot wait for the device during a capture, so its memory stays: %w", err)
 	} else if err != nil {

@@ -1,7 +1,6 @@
 package alloc
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -114,18 +113,14 @@ func (p *pool) evict(ctx context.Context, what eviction) (uint64, error) {
 		return 0, err
 	}
 	runs = slices.DeleteFunc(runs, func(r run) bool { return r.span == what.inFavourOf })
-	slices.SortStableFunc(runs, func(a, b run) int { return cmp.Compare(a.used, b.used) })
-	if len(runs) > wire.MaxCandidates {
-		// Of too many, offer the least recently used and the oldest.
-		slices.SortStableFunc(runs[wire.MaxCandidates/2:], func(a, b run) int { return cmp.Compare(a.span.born, b.span.born) })
-	}
-	chosen, noted := p.askEvict(wire.ToHost, runs, what.size)
+	plainOrder(wire.ToHost, runs)
+	chosen, noted := p.advisor.askEvict(wire.ToHost, runs, what.size)
 	if chosen == nil && what.inFavourOf == nil {
 		chosen = runs
 	}
 	chosen = firstPages(chosen, what.size, true)
 	moved, err := p.moveWhenQuiet(ctx, chosen, OnHost, totalSize(chosen))
-	p.conclude(noted, outcome(err))
+	p.advisor.conclude(noted, outcome(err))
 	return moved, err
 }
 
@@ -162,14 +157,14 @@ func (p *pool) restore(ctx context.Context, size uint64, anyBlock bool) error {
 	if err != nil || p.quiet.paused { // the wait let go of the lock
 		return err
 	}
-	slices.SortStableFunc(runs, func(a, b run) int { return cmp.Compare(b.used, a.used) })
-	chosen, noted := p.askEvict(wire.ToDevice, runs, size)
+	plainOrder(wire.ToDevice, runs)
+	chosen, noted := p.advisor.askEvict(wire.ToDevice, runs, size)
 	if chosen == nil {
 		chosen = runs
 	}
 	chosen = firstPages(chosen, size, false)
 	_, err = p.moveWhenQuiet(ctx, chosen, OnDevice, totalSize(chosen))
-	p.conclude(noted, outcome(err))
+	p.advisor.conclude(noted, outcome(err))
 	return err
 }
 

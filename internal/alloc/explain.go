@@ -39,27 +39,27 @@ type history struct {
 }
 
 // beginNote takes the snapshot for a question.
-func (p *pool) beginNote(hook wire.Hooks) *note {
-	view := p.snapshot(&p.exchange.pool)
+func (a *advisor) beginNote(hook wire.Hooks) *note {
+	view := a.snapshot(&a.exchange.pool)
 	return &note{
-		hook: hook, at: view.Now, before: p.effects,
+		hook: hook, at: view.Now, before: *a.effects,
 		live: view.Live, held: view.Held, cached: view.Cached, host: view.Host, spare: view.Free,
 	}
 }
 
 // conclude files a note, which may be nil, once the engine has acted on it.
-func (p *pool) conclude(n *note, result string) {
+func (a *advisor) conclude(n *note, result string) {
 	if n == nil {
 		return
 	}
-	n.after, n.result = p.effects, result
-	if explain := p.engine.options.Explain; explain != nil {
-		explain(n.decision(p.ordinal))
+	n.after, n.result = *a.effects, result
+	if explain := a.options.Explain; explain != nil {
+		explain(n.decision(a.ordinal))
 	}
 	// An idle pool's ticks would soon push out everything of interest.
 	if n.hook != wire.HookTick || n.after != n.before || n.fault != "" {
-		p.history.notes[p.history.next] = n
-		p.history.next = (p.history.next + 1) % len(p.history.notes)
+		a.history.notes[a.history.next] = n
+		a.history.next = (a.history.next + 1) % len(a.history.notes)
 	}
 }
 
@@ -67,8 +67,8 @@ func (p *pool) conclude(n *note, result string) {
 func (e *Engine) Decisions(device int) []Decision {
 	var decisions []Decision
 	e.peek(device, func(p *pool) bool {
-		for i := range p.history.notes {
-			if n := p.history.notes[(p.history.next+i)%len(p.history.notes)]; n != nil {
+		for i := range p.advisor.history.notes {
+			if n := p.advisor.history.notes[(p.advisor.history.next+i)%len(p.advisor.history.notes)]; n != nil {
 				decisions = append(decisions, n.decision(p.ordinal))
 			}
 		}

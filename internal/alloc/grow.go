@@ -34,13 +34,13 @@ func (p *pool) attempt(ctx context.Context, r *request) (*span, error) {
 	if at.missing == 0 && r.account.placement != wire.PlaceAsk {
 		return p.build(ctx, r, at)
 	}
-	growth, noted := p.askGrow(r)
-	if p.fault != nil {
+	growth, noted := p.advisor.askGrow(r)
+	if p.advisor.fault != nil {
 		return nil, errStartOver
 	}
 	s, err := p.grow(ctx, r, at, growth)
 	if err != nil {
-		p.conclude(noted, outcome(err))
+		p.advisor.conclude(noted, outcome(err))
 		return nil, err
 	}
 	r.noted = noted
@@ -188,7 +188,7 @@ func (p *pool) makeRoom(r *request, src *source) error {
 func (p *pool) build(ctx context.Context, r *request, at spot, sources ...source) (s *span, err error) {
 	defer func() {
 		for _, src := range sources {
-			p.conclude(src.noted, outcome(err))
+			p.advisor.conclude(src.noted, outcome(err))
 		}
 	}()
 	var underSpot, underMoved fence
@@ -201,7 +201,7 @@ func (p *pool) build(ctx context.Context, r *request, at spot, sources ...source
 			moved.eachFree(func(s *span) { underMoved.join(s.fence) })
 		}
 	}
-	if p.fault != nil {
+	if p.advisor.fault != nil {
 		return nil, errStartOver
 	}
 	if r.arena.graph == nil {

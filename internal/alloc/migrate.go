@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
 // A transfer is one page of live data on its way to another page.
@@ -106,7 +108,7 @@ func (p *pool) takeIdle(where Location, class sizeClass, count int) []*page {
 		return pages
 	}
 	runs := p.ranges.cachedRuns(nil, where, class, fence.passed)
-	slices.SortStableFunc(runs, idleFirst)
+	plainOrder(wire.ToMove, runs)
 	for _, r := range runs {
 		if len(pages) < count {
 			pages = p.ranges.detach(pages, r.top(count-len(pages)))

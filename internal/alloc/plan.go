@@ -42,34 +42,34 @@ func askReserve(instance wire.Instance, view *wire.Pool) (plan wire.Plan, decide
 
 // replan asks reserve again. Without an answer the last plan stands.
 func (p *pool) replan() {
-	if !p.advisor.has(wire.HookReserve) {
+	if !p.advisor.tenure.has(wire.HookReserve) {
 		return
 	}
-	noted := p.beginNote(wire.HookReserve)
-	plan, decided, err := askReserve(p.advisor.instance, &p.exchange.pool)
-	if p.heard(noted, decided, err) {
+	noted := p.advisor.beginNote(wire.HookReserve)
+	plan, decided, err := askReserve(p.advisor.tenure.instance, &p.advisor.exchange.pool)
+	if p.advisor.heard(noted, decided, err) {
 		p.adopt(plan, noted)
 	}
 	p.enforcePlan()
-	p.conclude(noted, "")
+	p.advisor.conclude(noted, "")
 }
 
 func (p *pool) adopt(plan wire.Plan, noted *note) {
 	noted.plan = plan
-	if !slices.Equal(plan.Rules, p.plan.Rules) {
+	if !slices.Equal(plan.Rules, p.advisor.plan.Rules) {
 		p.accounts.setRules(plan.Rules)
 	}
-	if plan.Tick != p.plan.Tick {
-		p.ticker.cancel()
+	if plan.Tick != p.advisor.plan.Tick {
+		p.advisor.ticker.cancel()
 	}
-	p.plan, p.budget.ceiling, p.budget.hostCeiling = plan, plan.Ceiling, plan.HostCeiling
+	p.advisor.plan, p.budget.ceiling, p.budget.hostCeiling = plan, plan.Ceiling, plan.HostCeiling
 	p.wakeSleepers()
 }
 
 // enforcePlan brings what is held between the floor and the ceiling, and sees that a tick is coming.
 func (p *pool) enforcePlan() {
-	if p.ticker.stop == nil {
-		p.scheduleTick(p.plan.Tick)
+	if p.advisor.ticker.stop == nil {
+		p.scheduleTick(p.advisor.plan.Tick)
 	}
 	p.catchUp()
 	p.fillFloor()
@@ -80,7 +80,7 @@ func (p *pool) floor() uint64 {
 		return 0
 	}
 	most, _ := p.budget.allowance()
-	return min(p.plan.Floor, most)
+	return min(p.advisor.plan.Floor, most)
 }
 
 // fillFloor takes what the floor lacks, or as much of it as the card has.
@@ -91,39 +91,34 @@ func (p *pool) fillFloor() {
 }
 
 func (p *pool) scheduleTick(next time.Duration) {
-	if next != 0 && p.advisor.has(wire.HookTick) {
-		p.schedule(&p.ticker, next, p.tick)
+	if next != 0 && p.advisor.tenure.has(wire.HookTick) {
+		p.schedule(&p.advisor.ticker, next, p.tick)
 	}
 }
 
 func (p *pool) tick() {
 	p.catchUp()
-	if !p.advisor.has(wire.HookTick) {
+	if !p.advisor.tenure.has(wire.HookTick) {
 		return // it faulted just now
 	}
-	x := &p.exchange
-	x.adjustment = wire.Adjustment{}
-	noted := p.beginNote(wire.HookTick)
-	decided, err := p.advisor.instance.Tick(&x.pool, &x.adjustment)
+	noted := p.advisor.askTick()
 	p.peakLive = p.highestLive()
 	p.recentLive, p.recentInUse = p.live, p.pages.counts[OnDevice].inUse()
-	if p.heard(noted, decided, err) {
-		noted.adjustment = x.adjustment
-	}
 	wish := noted.adjustment
 	if released := p.released; wish.Replan {
 		p.replan()
 		wish.Release = above(wish.Release, p.released-released) // a lower ceiling has done that much already
 	}
-	ticking := p.advisor
-	if err = p.adjust(wish); p.closed {
+	ticking := p.advisor.tenure
+	err := p.adjust(wish)
+	if p.closed {
 		return
 	}
-	p.conclude(noted, outcome(err))
-	if p.readClock(); p.advisor == ticking && (wish.Next != 0 || p.plan.Tick != 0) {
+	p.advisor.conclude(noted, outcome(err))
+	if p.readClock(); p.advisor.tenure == ticking && (wish.Next != 0 || p.advisor.plan.Tick != 0) {
 		// However much a policy asks of its ticks, the program keeps most of the pool's time.
 		rest := min(4*(p.now-noted.at), longestRest)
-		p.scheduleTick(max(cmp.Or(wish.Next, p.plan.Tick), rest, shortestTick))
+		p.scheduleTick(max(cmp.Or(wish.Next, p.advisor.plan.Tick), rest, shortestTick))
 	}
 }
 

@@ -3,8 +3,6 @@ package alloc
 import (
 	"sync"
 	"time"
-
-	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
 // A pool is the memory of one device. It exists without a context, to hold
@@ -30,6 +28,7 @@ type pool struct {
 	fences   fences
 	quiet    quiet
 	budget   budget
+	advisor  advisor
 	accounts accounts
 	counters
 
@@ -44,13 +43,7 @@ type pool struct {
 	// restoreBelow is the level of live under which the next allocation brings evicted data back.
 	restoreBelow uint64
 
-	advisor    *advisor
-	plan       wire.Plan
-	ticker     timer
-	restoreDue uint64       // what a tick wants back that only an allocation call may move
-	fault      *PolicyError // for the next Alloc, with Options.Strict
-	exchange   exchange
-	history    history
+	restoreDue uint64 // what a tick wants back that only an allocation call may move
 }
 
 func newPool(e *Engine, ordinal int) *pool {
@@ -58,6 +51,7 @@ func newPool(e *Engine, ordinal int) *pool {
 	p.pages = pageStore{card: &p.card, effects: &p.effects, onRelease: p.wakeSleepers}
 	p.ranges = ranges{card: &p.card, pages: &p.pages, quiet: &p.quiet, counters: &p.counters, graphs: map[Graph]*graph{}}
 	p.budget = budget{card: &p.card, pages: &p.pages, quiet: &p.quiet, limit: e.limit}
+	p.advisor = advisor{card: &p.card, options: &e.options, effects: &p.effects, snapshot: p.snapshot, restartLater: p.restartPolicyLater}
 	p.fences.init(&p.card, &p.quiet, &p.ranges)
 	return p
 }
@@ -97,7 +91,7 @@ func (p *pool) open(policy Policy) error {
 // unlock ends any call but a cached request: it leaves the pool in order.
 func (p *pool) unlock() {
 	p.ranges.tidy()
-	p.direct = p.device != nil && !p.closed && p.fault == nil && len(p.unmapped) == 0 &&
+	p.direct = p.device != nil && !p.closed && p.advisor.fault == nil && len(p.unmapped) == 0 &&
 		p.restoreDue == 0 && p.live >= p.restoreBelow
 	if p.device != nil && !p.closed {
 		p.over = p.budget.excess() > 0

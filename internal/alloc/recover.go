@@ -69,7 +69,7 @@ func (e *Engine) allocSlowly(ctx context.Context, p *pool, asked Request) (Block
 		}
 		p.stock(shared, r.ahead)
 	}
-	p.conclude(r.noted, "")
+	p.advisor.conclude(r.noted, "")
 	return block, p.named(err)
 }
 
@@ -90,7 +90,7 @@ func (p *pool) serve(ctx context.Context, r *request) (Block, error) {
 		case errors.Is(err, errStartOver):
 			r.startsOver++
 		case errors.As(err, &lacks):
-			if err := p.recover(ctx, r, lacks); err != nil && p.fault == nil {
+			if err := p.recover(ctx, r, lacks); err != nil && p.advisor.fault == nil {
 				return Block{}, err
 			}
 		default:
@@ -111,8 +111,8 @@ func (p *pool) prepare(ctx context.Context, r *request) error {
 	if err := p.restoreIfDue(ctx, r); err != nil {
 		return err
 	}
-	if fault := p.fault; fault != nil {
-		p.fault = nil
+	if fault := p.advisor.fault; fault != nil {
+		p.advisor.fault = nil
 		return fault
 	}
 	// An absurd size is bound as a small one, so that its rounding cannot overflow.
@@ -148,24 +148,13 @@ func (p *pool) recover(ctx context.Context, r *request, lacks *shortfall) error 
 		}
 	}
 	r.refusals++
-	step, noted := p.askRecovery(r, lacks)
+	step, noted := p.advisor.askRecovery(r, func() wire.Shortage { return p.shortage(r, lacks) })
 	err := p.takeStep(ctx, r, lacks, step)
 	if step.Action != wire.Fail && !slices.Contains(r.tried, step.Action) {
 		r.tried = append(r.tried, step.Action)
 	}
-	p.conclude(noted, recoveryOutcome(step.Action, err))
+	p.advisor.conclude(noted, recoveryOutcome(step.Action, err))
 	return err
-}
-
-// plainRecovery is the fallback: use the cache, wait for queued work, fail.
-func plainRecovery(r *request) wire.Recovery {
-	switch {
-	case !r.useCache:
-		return wire.Recovery{Action: wire.UseCache}
-	case !r.mayWait:
-		return wire.Recovery{Action: wire.WaitForWork}
-	}
-	return wire.Recovery{Action: wire.Fail}
 }
 
 func (p *pool) takeStep(ctx context.Context, r *request, lacks *shortfall, step wire.Recovery) error {

@@ -117,8 +117,8 @@ func (p *pool) refusalText(e *OutOfMemoryError, lacks *shortfall) string {
 		return fmt.Sprintf("a rule of policy %q caps live memory%s at %s",
 			e.Stats.Policy, whose(lacks.rule.Client, lacks.rule.Tag), units.Size(lacks.rule.MaxLive))
 	case wire.CauseHost:
-		if room, _ := p.budget.room(OnHost); p.plan.HostCeiling != 0 && !p.quiet.pausing && room < int64(p.budget.hostSpare()) {
-			return fmt.Sprintf("host pages would pass the host cap of %s that policy %q set", units.Size(p.plan.HostCeiling), e.Stats.Policy)
+		if room, _ := p.budget.room(OnHost); p.advisor.plan.HostCeiling != 0 && !p.quiet.pausing && room < int64(p.budget.hostSpare()) {
+			return fmt.Sprintf("host pages would pass the host cap of %s that policy %q set", units.Size(p.advisor.plan.HostCeiling), e.Stats.Policy)
 		}
 		return fmt.Sprintf("the host is short of memory: the host cap, what this process may use, is %s", units.Size(p.hostTotal))
 	}
@@ -157,8 +157,8 @@ func (p *pool) advice(e *OutOfMemoryError, r *request, lacks *shortfall) string 
 				roundedUp(need), math.Ceil(100*float64(need)/float64(e.Stats.Total)), served)
 		}
 	case wire.CauseHost:
-		if p.plan.HostCeiling != 0 && !p.quiet.pausing && p.budget.hostSpare() >= e.Short {
-			return "A host cap (max_host) of " + roundedUp(p.plan.HostCeiling+e.Short) + served
+		if p.advisor.plan.HostCeiling != 0 && !p.quiet.pausing && p.budget.hostSpare() >= e.Short {
+			return "A host cap (max_host) of " + roundedUp(p.advisor.plan.HostCeiling+e.Short) + served
 		}
 		return roundedUp(e.Short) + " more host memory" + served
 	case wire.CauseCard:

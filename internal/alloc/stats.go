@@ -8,8 +8,7 @@ type counters struct {
 	markedLive              uint64 // the peak since ResetPeaks
 
 	allocations, frees, refusals uint64
-	policyCalls, policyFaults    uint64
-	lastFault, lastRefusal       string
+	lastRefusal                  string
 	effects
 }
 
@@ -43,14 +42,14 @@ func (e *Engine) Stats() []Stats {
 func (p *pool) stats() Stats {
 	counts := &p.pages.counts[OnDevice]
 	return Stats{
-		Device: p.ordinal, Name: p.info.Name, UUID: p.info.UUID, Policy: p.advisor.name, Paused: p.quiet.paused,
-		Total: p.info.Total, Limit: p.budget.limitBytes(), Ceiling: p.plan.Ceiling,
+		Device: p.ordinal, Name: p.info.Name, UUID: p.info.UUID, Policy: p.advisor.tenure.name, Paused: p.quiet.paused,
+		Total: p.info.Total, Limit: p.budget.limitBytes(), Ceiling: p.advisor.plan.Ceiling,
 		Live: p.live, Held: counts.held, Cached: counts.cachedBytes() + counts.draining,
 		Host: p.host, HostHeld: p.pages.counts[OnHost].held, Charged: p.budget.charged,
 		PeakLive: p.highestLive(), PeakHeld: p.pages.peakHeld, PeakHost: p.peakHost,
 		Allocations: p.allocations, Frees: p.frees, Refusals: p.refusals, PageMoves: p.moves,
-		Evicted: p.evicted, Restored: p.restored, PolicyCalls: p.policyCalls, PolicyFaults: p.policyFaults,
-		LastFault: p.lastFault, LastRefusal: p.lastRefusal,
+		Evicted: p.evicted, Restored: p.restored, PolicyCalls: p.advisor.calls, PolicyFaults: p.advisor.faults,
+		LastFault: p.advisor.lastFault, LastRefusal: p.lastRefusal,
 		Clients: p.accounts.clients.usages(), Tags: p.accounts.tags.usages(),
 	}
 }

@@ -2,6 +2,7 @@ package alloc
 
 import (
 	"context"
+	"errors"
 
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
@@ -9,7 +10,7 @@ import (
 // A successor is a policy that has started for one pool, and is not in charge yet.
 type successor struct {
 	pool    *pool
-	advisor *advisor
+	tenure  *tenure
 	plan    wire.Plan
 	decided bool
 }
@@ -33,15 +34,15 @@ func (e *Engine) Swap(ctx context.Context, policy Policy) error {
 	}
 	var successors []*successor
 	defer func() {
-		// By now these are the old advisors, or new ones that never served.
+		// By now these are the old tenures, or new ones that never served.
 		for _, s := range successors {
-			if err := s.advisor.stop(); err != nil {
+			if err := s.tenure.stop(); err != nil {
 				e.log.Debug("cannot close a policy", "error", err)
 			}
 		}
 	}()
 	for _, p := range pools {
-		s := &successor{pool: p, advisor: newAdvisor(policy)}
+		s := &successor{pool: p, tenure: newTenure(policy)}
 		successors = append(successors, s)
 		if err := s.start(); err != nil {
 			return err
@@ -60,7 +61,7 @@ func (e *Engine) Swap(ctx context.Context, policy Policy) error {
 }
 
 func (s *successor) start() error {
-	a := s.advisor
+	a := s.tenure
 	if a.policy == nil {
 		return nil
 	}
@@ -81,21 +82,54 @@ func (s *successor) start() error {
 	return nil
 }
 
-// takeOver trades places with the pool's advisor.
+// takeOver trades places with the pool's tenure.
 func (s *successor) takeOver() {
 	p := s.pool
 	p.mu.Lock()
 	defer p.unlock()
-	p.advisor.restart.cancel()
-	p.ticker.cancel()
-	p.advisor, s.advisor = s.advisor, p.advisor
-	p.restoreDue, p.restoreBelow, p.fault = 0, 0, nil
+	p.advisor.tenure.restart.cancel()
+	p.advisor.ticker.cancel()
+	p.advisor.tenure, s.tenure = s.tenure, p.advisor.tenure
+	p.restoreDue, p.restoreBelow, p.advisor.fault = 0, 0, nil
 	p.record(Step{Kind: StepSwap})
-	noted := p.beginNote(wire.HookReserve)
-	if p.advisor.has(wire.HookReserve) {
-		p.heard(noted, s.decided, nil)
+	noted := p.advisor.beginNote(wire.HookReserve)
+	if p.advisor.tenure.has(wire.HookReserve) {
+		p.advisor.heard(noted, s.decided, nil)
 	}
 	p.adopt(s.plan, noted)
 	p.enforcePlan()
-	p.conclude(noted, "swapped in "+p.advisor.name)
+	p.advisor.conclude(noted, "swapped in "+p.advisor.tenure.name)
+}
+
+// startPolicy puts a new pool under its policy. One that cannot start has faulted.
+func (p *pool) startPolicy(policy Policy) {
+	p.advisor.tenure = newTenure(policy)
+	if policy != nil {
+		p.putInCharge(policy.Start())
+	}
+}
+
+// putInCharge has a fresh instance of the pool's policy make the decisions.
+func (p *pool) putInCharge(instance wire.Instance, err error) {
+	if err != nil {
+		p.advisor.faulted("init", err)
+		return
+	}
+	p.advisor.tenure.use(instance)
+	p.replan()
+}
+
+func (p *pool) restartPolicyLater(t *tenure) {
+	p.schedule(&t.restart, restartDelay, func() {
+		var instance wire.Instance
+		err := p.unlocked(func() (err error) {
+			instance, err = t.policy.Start()
+			return err
+		})
+		if !p.closed && p.advisor.tenure == t {
+			p.putInCharge(instance, err)
+		} else if err == nil || (errors.Is(err, ErrClosed) && instance != nil) {
+			_ = instance.Close() // it never served
+		}
+	})
 }
