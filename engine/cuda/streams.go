@@ -4,11 +4,12 @@ import (
 	"errors"
 
 	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/gpu"
 	"github.com/gpupolicy/gpupolicy/internal/gpu/cudriver"
 )
 
-// standInID marks the ids that do not come from the driver, which counts from zero.
-const standInID = 1 << 63
+// defaultStreamID is far from the driver's ids, which count from zero.
+const defaultStreamID = 1 << 62
 
 // StreamID answers a stand-in for a stream that captures, as asking the driver
 // would break the capture. That is safe: nothing queued under that id runs.
@@ -16,12 +17,12 @@ func (d *device) StreamID(stream engine.Stream) (id uint64, err error) {
 	handle := cudriver.Stream(stream)
 	err = d.timed(func() error {
 		if handle == cudriver.DefaultStream || handle == cudriver.LegacyStream {
-			id = standInID
+			id = defaultStreamID
 			return nil
 		}
 		capturing, err := d.context.Capturing(handle)
 		if capturing || err != nil {
-			id = standInID | uint64(handle)
+			id = gpu.CapturingID | uint64(handle)
 			return err
 		}
 		id, err = d.context.StreamID(handle)

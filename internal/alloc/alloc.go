@@ -173,9 +173,9 @@ func (p *pool) free(s *span, l *lane) {
 	p.frees++
 	p.sequence++
 	s.kind, s.born, s.pins, s.used, s.usedAt = deviceSpan, 0, 0, p.sequence, p.now
-	if s.spilled {
+	if s.spilled || s.moving {
 		p.host -= s.host
-		s.spilled, s.host = false, 0
+		s.spilled, s.moving, s.host = false, false, 0
 		p.ranges.loosen(s)
 	} else {
 		p.ranges.file(s)

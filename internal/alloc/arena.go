@@ -77,8 +77,9 @@ type region struct {
 
 // A slot is the page table entry of one page-sized range of addresses.
 type slot struct {
-	page   *page // nil where nothing is mapped
-	users  uint32
+	page   *page  // nil where nothing is mapped
+	users  uint32 // the live blocks on it, and the mover while it has a claim
+	state  pageState
 	where  Location
 	stale  bool // the page now belongs elsewhere
 	paused bool // Pause moved it, so Resume brings it back
@@ -106,6 +107,8 @@ func (r *region) kindAt(i int) spanKind {
 		return holeSpan
 	case r.slots[i].stale:
 		return staleSpan
+	case r.slots[i].state != settled:
+		return frozenSpan
 	}
 	return freeKind(r.slots[i].where)
 }

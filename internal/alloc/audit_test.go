@@ -8,12 +8,17 @@ import (
 // Audit works every figure of every pool out afresh from the spans and the page tables.
 func (e *Engine) Audit() error {
 	var errs []error
+	var pinned uint64
 	e.peek(AllDevices, func(p *pool) bool {
+		pinned += p.pages.counts[OnHost].held
 		if p.device != nil {
 			errs = append(errs, p.audit())
 		}
 		return false
 	})
+	if counted := e.pinned.bytes(); counted != pinned && !e.closed.Load() {
+		errs = append(errs, fmt.Errorf("the pools have %d of host pages, counted as %d", pinned, counted))
+	}
 	return errors.Join(errs...)
 }
 
@@ -43,6 +48,8 @@ func (a *audit) check(ok bool, format string, args ...any) {
 
 func (p *pool) audit() error {
 	a := &audit{maps: map[*page]int{}, owned: map[*page]bool{}}
+	a.check(!p.mover.busy() && len(p.ranges.frozen) == 0, "a move is in flight")
+	a.check(p.pages.counts[OnDevice].promised+p.pages.counts[OnHost].promised == 0, "pages are promised")
 	a.check(len(p.ranges.loose) == 0, "%d spans are loose", len(p.ranges.loose))
 	indexed := 0
 	for _, arena := range p.ranges.arenas {
@@ -85,7 +92,7 @@ func (a *audit) region(p *pool, r *region, free *[2]int) {
 			a.live += s.asked
 			a.host += s.host
 			_, found := p.ranges.blocks.find(s.addr)
-			a.check(found == s && s.index == nil && s.asked <= s.size, "block %#x is misfiled", s.addr)
+			a.check(found == s && s.index == nil && !s.moving && s.asked <= s.size, "block %#x is misfiled", s.addr)
 			for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
 				users[i]++
 				a.check(r.slots[i].page != nil && !r.slots[i].stale, "block %#x lacks a page", s.addr)
@@ -100,7 +107,7 @@ func (a *audit) region(p *pool, r *region, free *[2]int) {
 	}
 	a.check(at == r.base+Ptr(r.size), "the spans end at %#x", at)
 	for i, sl := range r.slots {
-		a.check(sl.users == users[i], "page %#x counts %d users and has %d", r.addrOf(i), sl.users, users[i])
+		a.check(sl.users == users[i] && sl.state == settled, "page %#x counts %d users and has %d", r.addrOf(i), sl.users, users[i])
 		if sl.page == nil {
 			continue
 		}

@@ -4,7 +4,7 @@ package alloc
 // calls the driver for those streams alone, where the slow path would poll them
 // all. It returns nil if anything stands in the way.
 func (p *pool) borrow(r *Request, b *binding) *span {
-	if b.arena.graph != nil || p.quiet.captures > 0 {
+	if b.arena.graph != nil || !p.quiet.mayRecord() {
 		return nil
 	}
 	var best *span

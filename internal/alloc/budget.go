@@ -1,24 +1,64 @@
 package alloc
 
 import (
+	"cmp"
+
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
+
+// A layer is one owner's limit on a pool. The lowest holds, and no owner can lift another's.
+type layer int
+
+const (
+	operatorLayer  layer = iota // Options.Limit and SetLimit
+	frameworkLayer              // such as PyTorch's memory fraction
+	layerCount
+)
+
+var layerNames = [layerCount]string{operatorLayer: "operator", frameworkLayer: "framework"}
 
 // budget says how much a pool may hold, and which layer says no. The pool's lock guards it.
 type budget struct {
 	*card
 	pages *pageStore
-	quiet *quiet
 
-	limit                Limit
-	ceiling, hostCeiling uint64 // the policy's
+	limits               [layerCount]Limit
+	ceiling, hostCeiling uint64 // the policy's; unlike a limit, they leave out what is charged
 	charged              uint64
 	outside              uint64 // what others held on the card, as last seen
 }
 
+// lowestLimit is zero if no layer has one.
+func (b *budget) lowestLimit() (bytes uint64, owner layer) {
+	for l := range layerCount {
+		if here := b.limitOf(l); here != 0 && (bytes == 0 || here < bytes) {
+			bytes, owner = here, l
+		}
+	}
+	return bytes, owner
+}
+
+func (b *budget) limitOf(l layer) uint64 {
+	return units.LimitBytes(b.limits[l].Bytes, b.limits[l].Share, b.info.Total)
+}
+
 func (b *budget) limitBytes() uint64 {
-	return units.LimitBytes(b.limit.Bytes, b.limit.Share, b.info.Total)
+	bytes, _ := b.lowestLimit()
+	return bytes
+}
+
+// limitsByOwner is nil if no layer has a limit.
+func (b *budget) limitsByOwner() (limits map[string]uint64) {
+	for l := range layerCount {
+		if bytes := b.limitOf(l); bytes != 0 {
+			if limits == nil {
+				limits = map[string]uint64{}
+			}
+			limits[layerNames[l]] = bytes
+		}
+	}
+	return limits
 }
 
 // allowance is the most that the pool may hold on the device, and who says so.
@@ -41,15 +81,12 @@ func (b *budget) excess() uint64 {
 // room is how much more the pool may create, below zero if it holds too much, and what bounds it.
 func (b *budget) room(where Location) (int64, wire.Cause) {
 	if where == OnHost {
-		room := int64(b.hostSpare())
-		if b.hostCeiling != 0 && !b.quiet.pausing {
-			room = min(room, int64(min(b.hostCeiling, b.hostTotal))-int64(b.pages.counts[OnHost].held))
-		}
-		return room, wire.CauseHost
+		return min(int64(b.hostSpare()), int64(b.hostCap())-int64(b.pages.pinned.bytes())), wire.CauseHost
 	}
 	most, cause := b.allowance()
-	room := int64(most) - int64(b.pages.counts[OnDevice].held)
-	if free := int64(b.cardFree()); free < room {
+	counts := &b.pages.counts[OnDevice]
+	room := int64(most) - int64(counts.held+counts.promised)
+	if free := int64(above(b.cardFree(), counts.promised)); free < room {
 		return free, wire.CauseCard
 	}
 	return room, cause
@@ -69,8 +106,14 @@ func (b *budget) cardFree() uint64 {
 	return free
 }
 
-// hostSpare is how much more host memory can be pinned. Pinned memory cannot be
-// swapped out, so a sixteenth is left for the process to live on.
+// mostPinned is what the process's pools may pin together, whatever a policy says.
+// Pinned memory cannot be swapped out, so a sixteenth is left for the process to live on.
+func (b *budget) mostPinned() uint64 { return b.hostTotal - b.hostTotal/16 }
+
+// hostCap is mostPinned, or the policy's cap if that is lower.
+func (b *budget) hostCap() uint64 { return min(cmp.Or(b.hostCeiling, everything), b.mostPinned()) }
+
+// hostSpare is how much more host memory can be pinned, leaving the policy's cap aside.
 func (b *budget) hostSpare() uint64 {
 	if b.hostTotal == 0 {
 		return 0
@@ -79,5 +122,5 @@ func (b *budget) hostSpare() uint64 {
 	if err != nil {
 		return 0
 	}
-	return min(above(available, total/16), above(total-total/16, b.pages.counts[OnHost].held))
+	return min(above(available, total/16), above(total-total/16, b.pages.pinned.bytes()))
 }

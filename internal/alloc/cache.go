@@ -1,11 +1,9 @@
 package alloc
 
 import (
-	"context"
 	"errors"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
@@ -109,68 +107,6 @@ func (p *pool) shed() {
 	}
 }
 
-// drain waits for as much queued work as it takes to release size bytes of doomed pages.
-func (p *pool) drain(ctx context.Context, where Location, size uint64) error {
-	counts := &p.pages.counts[where]
-	goal := above(counts.draining, size)
-	for tries := len(p.ranges.stale); tries > 0 && counts.draining > goal; tries-- {
-		next := slices.IndexFunc(p.ranges.stale, func(s *span) bool {
-			return !s.fence.passed() && (p.quiet.captures == 0 || s.fence.waitable(nil)) &&
-				slices.ContainsFunc(s.slots(), func(sl slot) bool { return sl.page != nil && sl.page.doomed && sl.where == where })
-		})
-		if next < 0 {
-			break
-		}
-		if err := p.await(ctx, p.ranges.stale[next].fence); err != nil {
-			return err
-		}
-		p.ranges.reap()
-	}
-	p.ranges.reap()
-	return nil
-}
-
-// awaitCache waits until size bytes of the cache are free of queued work, or all of it is.
-func (p *pool) awaitCache(ctx context.Context, where Location, size uint64) error {
-	var runs []run
-	for _, class := range sizeClasses {
-		size = above(size, class.times(len(p.pages.counts[where].spare[class])))
-		runs = p.ranges.cachedRuns(runs, where, class, anyFence)
-	}
-	plainOrder(wire.ToMove, runs)
-	var work fence
-	for _, r := range runs {
-		if size > 0 {
-			r.eachFree(func(s *span) { work.join(s.fence) })
-			size = above(size, r.size())
-		}
-	}
-	return p.await(ctx, work)
-}
-
-// choreDelay is how often the pool looks again while pages drain. It is arbitrary.
-const choreDelay = 20 * time.Millisecond
-
-func (p *pool) scheduleChores() {
-	due := p.pages.counts[OnDevice].draining > 0 || p.pages.counts[OnHost].draining > 0 || len(p.unmapped) > 0 ||
-		(p.over && p.pages.counts[OnDevice].cachedBytes() > 0)
-	if due && p.chores.stop == nil {
-		p.schedule(&p.chores, choreDelay, p.doChores)
-	}
-}
-
-func (p *pool) doChores() {
-	if err := p.remap(); err != nil {
-		p.log.Debug("still cannot map live data", "error", err)
-	}
-	p.catchUp()
-	p.fillFloor()
-	eventless := func(s *span) bool { return !s.fence.waitable(nil) }
-	if slices.ContainsFunc(p.ranges.stale, eventless) && p.maySynchronize() && p.synchronize() == nil {
-		p.ranges.reap()
-	}
-}
-
 // stock adds up to size bytes of new pages to an arena's cache, as room allows.
 func (p *pool) stock(a *arena, size uint64) {
 	if size < a.class.bytes() {
@@ -178,7 +114,7 @@ func (p *pool) stock(a *arena, size uint64) {
 	}
 	room, _ := p.budget.room(OnDevice)
 	count := int(min(size, uint64(max(room, 0))) >> a.class.shift())
-	pages, err := p.pages.createPages(nil, OnDevice, a.class, count)
+	pages, err := p.pages.createPages(OnDevice, a.class, count, 0)
 	if len(pages) > 0 {
 		err = errors.Join(err, p.mapAsCache(a, pages))
 	}

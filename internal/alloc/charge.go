@@ -14,12 +14,6 @@ func (e *Engine) Owns(address uint64) (owned bool) {
 	return owned
 }
 
-func (e *Engine) StopTicks() {
-	e.stopBackground()
-	e.timers.Lock() // waits for those that are under way
-	defer e.timers.Unlock()
-}
-
 func (e *Engine) Charge(ctx context.Context, device int, size uint64) error {
 	p, err := e.poolOf(device)
 	if err != nil || size == 0 {

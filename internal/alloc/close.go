@@ -28,20 +28,21 @@ func (e *Engine) Close() error {
 
 func (p *pool) close() error {
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.closed, p.direct = true, false
 	p.advisor.ticker.cancel()
 	p.chores.cancel()
 	p.wakeSleepers()
-	p.mu.Unlock()
-	p.waiters.Wait()
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	for p.away > 0 {
+		p.back.Wait()
+	}
 	if p.device == nil {
 		return nil
 	}
 	errs := []error{p.advisor.tenure.stop()}
-	if err := persist(p.device.Synchronize); err != nil && p.quiet.captures > 0 {
+	capturing := p.quiet.capturing()
+	p.engine.captures.forget(p.ordinal)
+	if err := persist(p.device.Synchronize); err != nil && capturing {
 		return fmt.Errorf("cannot wait for the device during a capture, so its memory stays: %w", err)
 	} else if err != nil {
 		// The context is dead, so nothing runs that an unmap could hurt.
@@ -54,7 +55,7 @@ func (p *pool) close() error {
 
 // releaseEverything goes on after a failure, and returns the first.
 func (p *pool) releaseEverything() error {
-	first := p.remap()
+	first := p.mover.remap()
 	try := func(what string, call func() error) {
 		if err := persist(call); err != nil && first == nil {
 			first = fmt.Errorf("%s: %w", what, err)

@@ -24,12 +24,12 @@ type Engine struct {
 	log     hclog.Logger
 	clock   Clock
 	started time.Time
-	// startRecording is nil unless the pools are recorded.
-	startRecording func(Card) Recorder
+	wiring  Wiring
 
 	pools    [maxDevices]atomic.Pointer[pool]
 	closed   atomic.Bool
-	captures atomic.Int64 // on all devices
+	captures captureBook
+	pinned   pinnedTotal
 
 	// timers is read-locked while one runs, and background ends their waits.
 	timers         sync.RWMutex
@@ -52,7 +52,7 @@ func New(options Options, wiring Wiring) (*Engine, error) {
 	if err := options.Limit.check(); err != nil {
 		return nil, err
 	}
-	e := &Engine{options: options, log: options.Logger, clock: options.Clock, policy: options.Policy, limit: options.Limit, startRecording: wiring.Record}
+	e := &Engine{options: options, log: options.Logger, clock: options.Clock, policy: options.Policy, limit: options.Limit, wiring: wiring}
 	e.options.Policy = nil // so that a swap lets go of it
 	if e.log == nil {
 		e.log = hclog.NewNullLogger()
@@ -60,6 +60,7 @@ func New(options Options, wiring Wiring) (*Engine, error) {
 	if e.clock == nil {
 		e.clock = systemClock{}
 	}
+	e.captures.init()
 	e.started = e.clock.Now()
 	e.background, e.stopBackground = context.WithCancel(context.Background())
 	return e, nil
@@ -169,13 +170,6 @@ func (e *Engine) Trim(ctx context.Context, device int) error {
 	})
 }
 
-func (p *pool) drainAll(ctx context.Context) error {
-	if err := p.drain(ctx, OnDevice, everything); err != nil {
-		return err
-	}
-	return p.drain(ctx, OnHost, everything)
-}
-
 // KeepStream promises that a stream lasts until StreamDone, which spares an
 // event at each Free on it. The default stream needs no such promise. The
 // per-thread default stream is many streams, and must not be kept.
@@ -202,6 +196,10 @@ func (e *Engine) StreamDone(device int, stream Stream) error {
 // AllowPeer lets kernels on peer use all the memory of device, now and later.
 func (e *Engine) AllowPeer(device, peer int) error {
 	return e.withPool(device, func(p *pool) error {
+		// A page that is changing hands would miss the new peer.
+		if err := p.awaitMover(context.Background()); err != nil {
+			return err
+		}
 		if peer == device || slices.Contains(p.quiet.peers, peer) {
 			return nil
 		}

@@ -1,9 +1,6 @@
 package alloc
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"slices"
 )
 
@@ -82,101 +79,10 @@ func (f fence) waitable(own *lane) bool {
 	return true
 }
 
-// errStartOver tells a request that the lock was let go, so its plan is void.
-var errStartOver = errors.New("the pool changed during a wait")
-
-// order puts the request's stream behind a waitable fence. A stream under
-// capture cannot wait on the GPU, so then the CPU does and the request starts over.
-func (p *pool) order(ctx context.Context, r *request, f fence) error {
-	for _, m := range f {
-		if m.lane == r.lane || m.passed() {
-			continue
-		}
-		err := p.device.StreamWait(r.Stream, m.event().handle)
-		if errors.Is(err, ErrCapturing) {
-			return p.awaitAndStartOver(ctx, f)
-		}
-		if err != nil {
-			return fmt.Errorf("making stream %#x wait: %w", uint64(r.Stream), err)
-		}
-	}
-	return nil
-}
-
-func (p *pool) awaitAndStartOver(ctx context.Context, f fence) error {
-	if err := p.await(ctx, f); err != nil {
-		return err
-	}
-	return errStartOver
-}
-
-// await blocks until a fence has passed, without holding the lock. Work that
-// has no event is waited for with the whole context or, during a capture, not at all.
-func (p *pool) await(ctx context.Context, f fence) error {
-	for _, m := range slices.Clone(f) {
-		if m.passed() {
-			continue
-		}
-		if m.event() == nil && p.maySynchronize() && !m.passed() && m.event() == nil {
-			return p.synchronize()
-		}
-		e := m.event()
-		if e == nil || m.passed() {
-			continue
-		}
-		e.holders++
-		err := p.unlocked(func() error { return p.device.WaitEvent(ctx, e.handle) })
-		p.fences.letGo(e)
-		if err != nil {
-			return fmt.Errorf("waiting for queued work: %w", err)
-		}
-		p.fences.finish(m.lane, e.epoch)
-	}
-	return nil
-}
-
-// maySynchronize polls the lanes, and reports whether no capture is known to be going on.
-func (p *pool) maySynchronize() bool {
-	p.fences.pollLanes()
-	may := p.quiet.captures == 0 && (len(p.quiet.peers) == 0 || p.engine.captures.Load() == 0)
-	// A lasting stream that took no event is under a capture that nobody declared.
-	p.fences.eachLane(func(l *lane) { may = may && (!l.lasting || l.ended || !l.unsealed()) })
-	return may
-}
-
-// synchronize waits for the whole context, without holding the lock. Ask maySynchronize first.
-func (p *pool) synchronize() error {
-	var all fence
-	p.fences.eachLane(func(l *lane) {
-		all = append(all, mark{l, l.epoch})
-		l.epoch++
-	})
-	quarantined := slices.Clone(p.pages.quarantine)
-	p.synchronizing.RLock()
-	err := p.unlocked(func() error {
-		defer p.synchronizing.RUnlock()
-		return p.device.Synchronize()
-	})
-	if err != nil {
-		return fmt.Errorf("waiting for the device: %w", err)
-	}
-	for _, m := range all {
-		p.fences.finish(m.lane, m.epoch)
-	}
-	p.pages.quarantine = slices.DeleteFunc(p.pages.quarantine, func(pg *page) bool {
-		over := slices.Contains(quarantined, pg)
-		if over {
-			p.pages.putSpare(pg)
-		}
-		return over
-	})
-	return nil
-}
-
 // fenceShared sets the fence of a block that more than one stream may have used, or a graph.
 func (fs *fences) fenceShared(s *span, l *lane) {
 	a := s.region.arena
-	captured := a.reserved && fs.quiet.captures > 0
+	captured := a.reserved && fs.quiet.declared > 0
 	marked := l.marked
 	own := fs.mark(l)
 	if captured && l.capturing {

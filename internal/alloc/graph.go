@@ -1,6 +1,7 @@
 package alloc
 
 import (
+	"context"
 	"slices"
 
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
@@ -43,25 +44,22 @@ func (e *Engine) BeginCapture(device int) error {
 		if p.device != nil {
 			p.fences.pollLanes() // the last chance to record events, without which the cache is out of reach
 		}
-		p.quiet.captures++
-		e.captures.Add(1)
+		p.quiet.declare(1)
 		p.record(Step{Kind: StepBeginCapture})
 		return nil
 	})
-	p.synchronizing.Lock()
-	defer p.synchronizing.Unlock()
+	e.captures.awaitCalm(device)
 	return err
 }
 
 // EndCapture says that a capture is over.
 func (e *Engine) EndCapture(device int) error {
 	return e.withPool(device, func(p *pool) error {
-		if p.quiet.captures == 0 {
+		if p.quiet.declared == 0 {
 			return p.named(invalid.Errorf("no capture was begun"))
 		}
 		p.record(Step{Kind: StepEndCapture})
-		e.captures.Add(-1)
-		if p.quiet.captures--; p.quiet.captures == 0 && p.device != nil {
+		if p.quiet.declare(-1); p.quiet.declared == 0 && p.device != nil {
 			for _, a := range p.ranges.arenas {
 				if a.reserved {
 					p.ranges.settle(a)
@@ -99,6 +97,9 @@ func (e *Engine) ReleaseGraph(device int, name Graph) error {
 // which a capture left the graph's memory, and that has ordered its own work.
 func (e *Engine) AllocAt(r Request, at Ptr) (block Block, err error) {
 	err = e.withPool(r.Device, func(p *pool) error {
+		if err := p.awaitMover(context.Background()); err != nil {
+			return err
+		}
 		refusal := p.named(invalid.Errorf("%d bytes at %#x are not free memory of graph %d", r.Size, uint64(at), r.Graph))
 		from := p.ranges.spanAt(at)
 		if from == nil || r.Size == 0 || r.Size > from.region.size || at%alignment != 0 {

@@ -13,6 +13,8 @@ type shortfall struct {
 	bytes uint64
 	where Location
 	rule  *wire.Rule // for CauseRule
+	// forPause is set where Pause is short, which a policy's host cap does not bind.
+	forPause bool
 }
 
 func (s *shortfall) Error() string { return "short of memory: " + causeNames[s.cause] }
@@ -88,7 +90,7 @@ func (p *pool) obtainable(where Location) uint64 {
 	room, _ := p.budget.room(where)
 	counts := &p.pages.counts[where]
 	cached := counts.cachedBytes()
-	if p.quiet.captures > 0 {
+	if p.quiet.capturing() {
 		for _, class := range sizeClasses { // no wait can free what has no event
 			cached -= totalSize(p.ranges.cachedRuns(nil, where, class, anyFence))
 			cached += totalSize(p.ranges.cachedRuns(nil, where, class, func(f fence) bool { return f.waitable(nil) }))
@@ -225,7 +227,7 @@ func (p *pool) collect(class sizeClass, sources []source) ([]*page, error) {
 	var created [2][]*page
 	for _, src := range sources {
 		var err error
-		if created[src.where], err = p.pages.createPages(nil, src.where, class, src.create); err == nil {
+		if created[src.where], err = p.pages.createPages(src.where, class, src.create, p.budget.hostCap()); err == nil {
 			continue
 		}
 		lacks := &shortfall{cause: wire.CauseCard, bytes: class.times(src.create - len(created[src.where])), where: src.where}

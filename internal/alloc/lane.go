@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/gpupolicy/gpupolicy/internal/gpu"
 )
 
 const (
@@ -110,6 +112,9 @@ func (fs *fences) laneOf(stream Stream) (*lane, error) {
 	if err != nil {
 		return nil, fmt.Errorf("stream %#x: %w", uint64(stream), err)
 	}
+	if id&gpu.CapturingID != 0 {
+		fs.quiet.watch(stream)
+	}
 	l := fs.passing[id]
 	if l == nil {
 		l = fs.newLane(stream)
@@ -197,10 +202,9 @@ func (fs *fences) letGo(e *event) {
 }
 
 // pollLanes records the events that were put off, and learns which work is done.
-// During a capture any stream may join it at any moment, so nothing is recorded.
 func (fs *fences) pollLanes() {
 	fs.eachLane(func(l *lane) {
-		if l.lasting && !l.ended && l.unsealed() && fs.quiet.captures == 0 {
+		if l.lasting && !l.ended && l.unsealed() && fs.quiet.mayRecord() {
 			fs.seal(l)
 		}
 		fs.poll(l)
@@ -239,10 +243,11 @@ func (fs *fences) isStill(l *lane) bool {
 // done, so that a program that makes streams all day does not pile them up.
 func (fs *fences) sweepLanes() {
 	var dropped []*lane
+	capturing := fs.quiet.capturing()
 	for _, l := range fs.lanes {
 		fs.poll(l)
 		needed := (l.lasting || l.users > 0) && !l.ended
-		if fs.quiet.captures == 0 && !needed && l.marked <= l.finished {
+		if !capturing && !needed && l.marked <= l.finished {
 			dropped = append(dropped, l)
 		}
 	}
@@ -262,4 +267,13 @@ func (fs *fences) eventless() bool {
 	unsealed := false
 	fs.eachLane(func(l *lane) { unsealed = unsealed || l.unsealed() })
 	return unsealed
+}
+
+// cutAll ends every lane's epoch, and returns the work queued so far.
+func (fs *fences) cutAll() (all fence) {
+	fs.eachLane(func(l *lane) {
+		all = append(all, mark{l, l.epoch})
+		l.epoch++
+	})
+	return all
 }

@@ -31,14 +31,25 @@ func (e *Engine) SetLimit(device int, limit Limit) error {
 		e.limit = limit
 		e.poolsMu.Unlock()
 	}
-	return e.eachPool(device, func(p *pool) error {
-		if p.budget.limit = limit; p.device == nil {
-			return nil
-		}
-		p.record(Step{Kind: StepLimit, Size: p.budget.limitBytes()})
-		p.replan()
-		p.enforcePlan()
-		p.wakeSleepers()
+	return e.eachPool(device, func(p *pool) error { return p.setLimit(operatorLayer, limit) })
+}
+
+// SetFrameworkLimit is SetLimit for a cap that the program's framework sets on one
+// device. It and the operator's both hold.
+func (e *Engine) SetFrameworkLimit(device int, limit Limit) error {
+	if err := limit.check(); err != nil {
+		return err
+	}
+	return e.withPool(device, func(p *pool) error { return p.setLimit(frameworkLayer, limit) })
+}
+
+func (p *pool) setLimit(l layer, limit Limit) error {
+	if p.budget.limits[l] = limit; p.device == nil {
 		return nil
-	})
+	}
+	p.record(Step{Kind: StepLimit, Size: p.budget.limitBytes()})
+	p.replan()
+	p.enforcePlan()
+	p.wakeSleepers()
+	return nil
 }

@@ -5,6 +5,54 @@ import (
 	"sync/atomic"
 )
 
+// The lock contract.
+//
+// Locks are taken in this order: Engine.policyMu, Engine.poolsMu, one pool's mu, the
+// captureBook's mu, a Device's own. No thread holds two pools' locks.
+//
+// A pool's lock guards all of its parts. A part never lets go of it. Only the pool
+// does, through unlocked and outside, for whatever may take long: a wait for the GPU,
+// a sleep, a policy's start, and every step of a move. Brief driver calls, such as
+// mapping a page for a request, are made under it.
+//
+// A function that takes a context.Context, or calls synchronize, may let go of the lock.
+// Afterwards:
+//   - The pool may be closed. Its device lasts until the caller unlocks.
+//   - A free span may be gone, so a request starts over (errStartOver).
+//   - A block may have been freed, and its span may be another block: compare span.born.
+//   - A capture or a move may have begun: ask quiet and the mover again.
+//   - The mover's claimed pages are as they were.
+
+// unlock ends any call but a cached request: it leaves the pool in order.
+func (p *pool) unlock() {
+	p.ranges.tidy()
+	p.direct = p.device != nil && !p.closed && p.advisor.fault == nil && len(p.mover.unmapped) == 0 &&
+		p.restoreDue == 0 && p.live >= p.restoreBelow
+	if p.device != nil && !p.closed {
+		p.over = p.budget.excess() > 0
+		p.scheduleChores()
+	}
+	p.mu.Unlock()
+}
+
+// outside runs a call while other threads go on. Close waits for it.
+func (p *pool) outside(call func()) {
+	p.away++
+	p.unlock()
+	call()
+	p.mu.Lock()
+	p.away--
+	p.back.Broadcast()
+}
+
+// unlocked is outside for a caller that should give up if the pool has closed meanwhile.
+func (p *pool) unlocked(wait func() error) (err error) {
+	if p.outside(func() { err = wait() }); p.closed {
+		return ErrClosed
+	}
+	return err
+}
+
 // lockBriefly takes a lock that is mostly held for a fraction of a microsecond.
 // Parking a thread that has called in from C costs tens of such turns, so it
 // spins first, with growing pauses that let the holder keep the lock's cache line.

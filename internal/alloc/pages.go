@@ -24,6 +24,7 @@ type page struct {
 type pageStore struct {
 	*card
 	effects *effects
+	pinned  *pinnedTotal
 	// onRelease is called when a page has gone back to the driver.
 	onRelease func()
 
@@ -38,6 +39,7 @@ type pageCounts struct {
 	held     uint64
 	cached   [2]uint64 // by sizeClass: spare, or mapped with no live block
 	draining uint64    // doomed
+	promised uint64    // to pages that are about to be made; not part of held
 	// spare pages are under no address in use, and no queued work touches them.
 	spare [2][]*page
 }
@@ -52,17 +54,44 @@ func (l *pageCounts) inUse() uint64 { return l.kept() - l.cachedBytes() }
 // above is a - b, or zero.
 func above(a, b uint64) uint64 { return a - min(a, b) }
 
-// createPages appends count new pages to list, or as many as the driver gives before an error.
-func (ps *pageStore) createPages(list []*page, where Location, class sizeClass, count int) ([]*page, error) {
-	for range count {
+// promise sets room aside for count pages, which must each be booked or called off.
+// It fails if another pool has just taken the host's room, which is hostCap in all.
+func (ps *pageStore) promise(where Location, class sizeClass, count int, hostCap uint64) bool {
+	if where == OnHost && count > 0 && !ps.pinned.add(class.times(count), hostCap) {
+		return false
+	}
+	ps.counts[where].promised += class.times(count)
+	return true
+}
+
+func (ps *pageStore) callOff(where Location, class sizeClass, count int) {
+	ps.counts[where].promised -= class.times(count)
+	if where == OnHost {
+		ps.pinned.remove(class.times(count))
+	}
+}
+
+// book takes in a promised page that the driver has made.
+func (ps *pageStore) book(handle Page, where Location, class sizeClass) *page {
+	ps.counts[where].promised -= class.bytes()
+	ps.counts[where].held += class.bytes()
+	ps.effects.created += class.bytes()
+	ps.notePeakHeld()
+	return &page{handle: handle, class: class, where: where}
+}
+
+// createPages makes count pages, or as many as the driver gives before an error.
+func (ps *pageStore) createPages(where Location, class sizeClass, count int, hostCap uint64) (list []*page, err error) {
+	if !ps.promise(where, class, count, hostCap) {
+		return nil, ErrDriverFull
+	}
+	for len(list) < count {
 		handle, err := ps.device.CreatePage(class.bytes(), where)
 		if err != nil {
+			ps.callOff(where, class, count-len(list))
 			return list, fmt.Errorf("creating a page: %w", err)
 		}
-		list = append(list, &page{handle: handle, class: class, where: where})
-		ps.counts[where].held += class.bytes()
-		ps.effects.created += class.bytes()
-		ps.notePeakHeld()
+		list = append(list, ps.book(handle, where, class))
 	}
 	return list, nil
 }
@@ -89,30 +118,40 @@ func (ps *pageStore) takeSpare(list []*page, where Location, class sizeClass, co
 // doom gives pages back to the driver as soon as no address maps them.
 func (ps *pageStore) doom(pages ...*page) {
 	for _, pg := range pages {
-		pg.doomed = true
-		ps.counts[pg.where].draining += pg.class.bytes()
-		ps.effects.released += pg.class.bytes()
+		ps.condemn(pg)
 		ps.releaseIfDue(pg)
 	}
 }
 
+func (ps *pageStore) condemn(pg *page) {
+	pg.doomed = true
+	ps.counts[pg.where].draining += pg.class.bytes()
+	ps.effects.released += pg.class.bytes()
+}
+
 func (ps *pageStore) releaseIfDue(pg *page) {
-	if !pg.doomed || pg.maps > 0 {
-		return
+	if pg.doomed && pg.maps == 0 {
+		ps.released(pg, persist(func() error { return ps.releasePage(pg) }))
 	}
+}
+
+// released books what came of giving a doomed page back.
+func (ps *pageStore) released(pg *page, err error) {
 	counts := &ps.counts[pg.where]
 	counts.draining -= pg.class.bytes()
-	if err := persist(func() error { return ps.releasePage(pg) }); err != nil {
+	if err != nil {
 		ps.log.Warn("cannot release a page, which stays cached", "error", err)
 		pg.doomed = false
 		ps.putSpare(pg)
 		return
 	}
-	counts.held -= pg.class.bytes()
+	if counts.held -= pg.class.bytes(); pg.where == OnHost {
+		ps.pinned.remove(pg.class.bytes())
+	}
 	ps.onRelease()
 }
 
-// releasePage can be called again after a failure.
+// releasePage touches only the page, so it needs no lock. It can be called again after a failure.
 func (ps *pageStore) releasePage(pg *page) error {
 	if pg.windowMapped {
 		if err := ps.device.Unmap(pg.window, pg.class.bytes()); err != nil {
@@ -202,4 +241,15 @@ func (ps *pageStore) countFree(a *arena, where Location, pages int) {
 	if !a.reserved {
 		ps.counts[where].cached[a.class] += a.class.times(pages) // wraps around for fewer
 	}
+}
+
+// endQuarantine makes spare those of the pages that are still in quarantine.
+func (ps *pageStore) endQuarantine(pages []*page) {
+	ps.quarantine = slices.DeleteFunc(ps.quarantine, func(pg *page) bool {
+		over := slices.Contains(pages, pg)
+		if over {
+			ps.putSpare(pg)
+		}
+		return over
+	})
 }

@@ -90,7 +90,7 @@ func (rs *ranges) placeInOneSpan(r *request, on backings) (best spot) {
 
 // settle hands the spans that several streams used back to one, as far as the others are done.
 func (rs *ranges) settle(a *arena) {
-	if a.reserved && rs.quiet.captures > 0 {
+	if a.reserved && rs.quiet.capturing() {
 		return
 	}
 	a.mixed.each(0, func(s *span) {

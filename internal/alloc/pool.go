@@ -11,12 +11,10 @@ type pool struct {
 	engine *Engine
 	card
 
-	// waiters counts the threads inside unlocked, which Close lets finish.
-	waiters sync.WaitGroup
-	// synchronizing is read-locked during a wait for the whole context, which would break a capture.
-	synchronizing sync.RWMutex
-
-	mu sync.Mutex // guards all that follows
+	mu sync.Mutex // guards all that follows; lock.go has the contract
+	// away counts the threads that have let go of the lock in mid-call. back is signalled as each returns.
+	away int
+	back sync.Cond
 	// direct is set while nothing needs doing before a cached request.
 	direct bool
 	closed bool
@@ -29,12 +27,12 @@ type pool struct {
 	quiet    quiet
 	budget   budget
 	advisor  advisor
+	mover    mover
 	accounts accounts
 	counters
 
 	sequence uint64        // orders allocations, pins and frees
 	now      time.Duration // since the engine started, as of the last slow path
-	unmapped []mapping     // live pages that a failed move left out of reach
 
 	// wake is closed when a sleeping request may have a chance.
 	wake   chan struct{}
@@ -48,10 +46,14 @@ type pool struct {
 
 func newPool(e *Engine, ordinal int) *pool {
 	p := &pool{engine: e, card: card{ordinal: ordinal, log: e.log.With("device", ordinal)}}
-	p.pages = pageStore{card: &p.card, effects: &p.effects, onRelease: p.wakeSleepers}
+	p.pages = pageStore{card: &p.card, effects: &p.effects, pinned: &e.pinned, onRelease: p.wakeSleepers}
 	p.ranges = ranges{card: &p.card, pages: &p.pages, quiet: &p.quiet, counters: &p.counters, graphs: map[Graph]*graph{}}
-	p.budget = budget{card: &p.card, pages: &p.pages, quiet: &p.quiet, limit: e.limit}
+	p.budget = budget{card: &p.card, pages: &p.pages}
+	p.budget.limits[operatorLayer] = e.limit
 	p.advisor = advisor{card: &p.card, options: &e.options, effects: &p.effects, snapshot: p.snapshot, restartLater: p.restartPolicyLater}
+	p.quiet = quiet{card: &p.card, book: &e.captures, fences: &p.fences, exclusive: e.options.Exclusive}
+	p.mover = mover{card: &p.card, pages: &p.pages, ranges: &p.ranges}
+	p.back.L = &p.mu
 	p.fences.init(&p.card, &p.quiet, &p.ranges)
 	return p
 }
@@ -75,43 +77,17 @@ func (p *pool) open(policy Policy) error {
 		}
 	}
 	p.ranges.open()
-	if start := p.engine.startRecording; start != nil {
+	if start := p.engine.wiring.Record; start != nil {
 		p.recorder = start(Card{Device: p.ordinal, Name: p.info.Name, Total: p.info.Total})
 	}
 	if limit := p.budget.limitBytes(); limit != 0 {
 		p.record(Step{Kind: StepLimit, Size: limit})
 	}
-	for range p.quiet.captures {
+	for range p.quiet.declared {
 		p.record(Step{Kind: StepBeginCapture})
 	}
 	p.startPolicy(policy)
 	return nil
-}
-
-// unlock ends any call but a cached request: it leaves the pool in order.
-func (p *pool) unlock() {
-	p.ranges.tidy()
-	p.direct = p.device != nil && !p.closed && p.advisor.fault == nil && len(p.unmapped) == 0 &&
-		p.restoreDue == 0 && p.live >= p.restoreBelow
-	if p.device != nil && !p.closed {
-		p.over = p.budget.excess() > 0
-		p.scheduleChores()
-	}
-	p.mu.Unlock()
-}
-
-// unlocked runs a wait while other threads go on. Every span may have changed by its end.
-func (p *pool) unlocked(wait func() error) error {
-	p.waiters.Add(1)
-	p.unlock()
-	err := wait()
-	p.mu.Lock()
-	// Close takes the lock next, so the device is there until the caller lets go of it.
-	p.waiters.Done()
-	if p.closed {
-		return ErrClosed
-	}
-	return err
 }
 
 // catchUp starts every slow path: it learns what the GPU has finished, and does what waited for that.
@@ -136,35 +112,4 @@ func (p *pool) wakeSleepers() {
 		close(p.wake)
 		p.wake = nil
 	}
-}
-
-// A timer runs one function at a time under the pool's lock.
-type timer struct {
-	stop func()
-	turn uint64 // tells a call that was on its way when the timer was stopped
-}
-
-func (t *timer) cancel() {
-	if t.stop != nil {
-		t.stop()
-	}
-	t.stop = nil
-	t.turn++
-}
-
-func (p *pool) schedule(t *timer, d time.Duration, f func()) {
-	t.cancel()
-	turn := t.turn
-	t.stop = p.engine.clock.AfterFunc(d, func() {
-		if !p.engine.timers.TryRLock() {
-			return // StopTicks has begun
-		}
-		defer p.engine.timers.RUnlock()
-		p.mu.Lock()
-		defer p.unlock()
-		if t.turn == turn && !p.closed && p.engine.background.Err() == nil {
-			t.stop = nil
-			f()
-		}
-	})
 }

@@ -1,8 +1,80 @@
 package alloc
 
+import "github.com/gpupolicy/gpupolicy/internal/gpu"
+
+// quiet is the one part that says whether live data may move now, and what the
+// driver may be asked. The pool's lock guards it.
+//
+// A graph capture is what usually says no: a wait for the whole context, from any
+// thread, breaks every capture in that context.
 type quiet struct {
-	captures int
-	peers    []int
-	paused   bool
-	pausing  bool // Pause is moving data, which no policy's ceiling stops
+	*card
+	book   *captureBook
+	fences *fences
+
+	exclusive bool
+	paused    bool
+	peers     []int
+	declared  int // this device's captures between BeginCapture and EndCapture
+}
+
+// declare counts a capture that begins, or with -1 one that has ended.
+func (q *quiet) declare(change int) {
+	q.declared += change
+	q.book.declare(q.ordinal, change)
+}
+
+// mayRecord reports whether events may be put on streams that the caller has not named.
+// During a declared capture any stream may join it at any moment.
+func (q *quiet) mayRecord() bool { return q.declared == 0 }
+
+// capturing reports whether this device is known to have a capture going on.
+func (q *quiet) capturing() bool { return q.declared > 0 || q.book.watching(q.ordinal) }
+
+// movesAnyBlock reports whether ordinary blocks may move too, and not just evictable ones.
+func (q *quiet) movesAnyBlock(insideAlloc bool) bool { return q.exclusive && insideAlloc }
+
+// mayMove reports whether live data that no work touches may change pages.
+func (q *quiet) mayMove() bool { return !q.capturing() }
+
+// beginMove is mayMove, and holds off new captures until leave is called.
+func (q *quiet) beginMove() (leave func(), ok bool) { return q.book.enter(q.ordinal) }
+
+// maySynchronize polls the lanes, and reports whether a wait for the whole context is safe as far as is known.
+func (q *quiet) maySynchronize() bool {
+	q.fences.pollLanes()
+	q.watch(0) // the default stream shows the capture of any stream that blocks it
+	// A lasting stream that took no event is under a capture that nobody declared.
+	refused := false
+	q.fences.eachLane(func(l *lane) { refused = refused || (l.lasting && !l.ended && l.unsealed()) })
+	return !refused && !q.book.watching(q.reach()) && !q.book.declaredOn(q.reach())
+}
+
+// maySynchronizeUnasked is maySynchronize for a timer. A program that has captured without
+// saying so may do it again at any moment, so its timers never take the risk.
+func (q *quiet) maySynchronizeUnasked() bool { return !q.book.sawUndeclared() && q.maySynchronize() }
+
+// beginSynchronize is maySynchronize, and holds off new captures until leave is called.
+func (q *quiet) beginSynchronize() (leave func(), ok bool) {
+	if !q.maySynchronize() {
+		return nil, false
+	}
+	return q.book.enter(q.reach())
+}
+
+// reach is the device whose context Device.Synchronize waits for, or AllDevices since it waits for peers too.
+func (q *quiet) reach() int {
+	if len(q.peers) > 0 {
+		return AllDevices
+	}
+	return q.ordinal
+}
+
+// watch follows the capture that a stream was found to be under, unless that is followed or declared already.
+func (q *quiet) watch(stream Stream) {
+	if watcher, can := q.device.(gpu.CaptureWatcher); can && q.declared == 0 {
+		if err := q.book.watch(q.ordinal, stream, watcher); err != nil {
+			q.log.Warn("cannot follow a graph capture, so a wait for the device may break it", "error", err)
+		}
+	}
 }

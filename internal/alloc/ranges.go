@@ -18,6 +18,7 @@ type ranges struct {
 	unusedSpans *span
 	loose       []*span
 	stale       []*span
+	frozen      []*span
 	scans       uint32
 
 	plain     [2]*arena // by sizeClass

@@ -18,6 +18,7 @@ const (
 	// maxStartsOver is how often a request waits on the CPU for the memory that it
 	// has chosen, before it makes do with what needs no wait.
 	maxStartsOver = 8
+	maxReclaims   = 3
 )
 
 // A request is an allocation on the slow path.
@@ -29,6 +30,7 @@ type request struct {
 	startsOver       int
 	noted            *note // of the grow that served it
 
+	reclaims     int // of host cache, from the other pools
 	refusals     uint32
 	firstRefused time.Duration
 	tried        []wire.Action // each once, for the report
@@ -104,7 +106,7 @@ func (p *pool) prepare(ctx context.Context, r *request) error {
 	if p.closed {
 		return ErrClosed
 	}
-	if err := p.remap(); err != nil {
+	if err := p.mover.remap(); err != nil {
 		return err
 	}
 	p.catchUp()
@@ -133,6 +135,9 @@ func (p *pool) prepare(ctx context.Context, r *request) error {
 // recover takes one step after a refusal. It returns nil if the request should start over.
 func (p *pool) recover(ctx context.Context, r *request, lacks *shortfall) error {
 	p.ranges.tidy()
+	if p.mover.busy() && lacks.cause != wire.CauseRule && lacks.cause != wire.CauseRefused {
+		return p.awaitMover(ctx) // a move holds memory on both sides until it ends
+	}
 	if r.refusals == 0 {
 		r.firstRefused = p.now
 	}
@@ -146,6 +151,11 @@ func (p *pool) recover(ctx context.Context, r *request, lacks *shortfall) error 
 		if waited, err := p.waitForWork(ctx, lacks); waited || err != nil {
 			return err
 		}
+	}
+	if need := p.hostNeed(lacks); r.reclaims < maxReclaims && p.pinnedElsewhere() > 0 && need > p.obtainable(OnHost) {
+		// The policy should see the host room that other pools only keep as cache.
+		r.reclaims++
+		return p.reclaimHost(need)
 	}
 	r.refusals++
 	step, noted := p.advisor.askRecovery(r, func() wire.Shortage { return p.shortage(r, lacks) })
@@ -194,8 +204,8 @@ func (p *pool) waitForWork(ctx context.Context, lacks *shortfall) (waited bool, 
 		err := p.drain(ctx, lacks.where, lacks.bytes)
 		return p.pages.counts[lacks.where].draining != before, err
 	}
-	if p.maySynchronize() && p.fences.eventless() {
-		return true, p.synchronize()
+	if p.fences.pollLanes(); p.fences.eventless() {
+		return p.synchronize()
 	}
 	return false, nil
 }

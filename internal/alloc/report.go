@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
@@ -17,8 +16,9 @@ import (
 type OutOfMemoryError struct {
 	Size        uint64
 	Client, Tag string
-	// RefusedBy is "card", "limit" or "host"; or "ceiling" or "rule" for those of
-	// the policy's plan; or "policy" if its grow refused. More may be added.
+	// RefusedBy is "card" or "host"; "limit" for the operator's limit, or "framework" for
+	// the framework's; "ceiling" or "rule" for those of the policy's plan; or
+	// "policy" if its grow refused. More may be added.
 	RefusedBy string
 	// Short is how much more room would have served the request.
 	Short uint64
@@ -63,7 +63,7 @@ func (p *pool) outOfMemory(r *request, lacks *shortfall) *OutOfMemoryError {
 	p.refusals++
 	e := &OutOfMemoryError{
 		Size: r.Size, Client: strings.Clone(r.Client), Tag: strings.Clone(r.Tag),
-		RefusedBy: causeNames[lacks.cause], Short: lacks.bytes, Stats: p.stats(), Free: p.budget.cardFree(),
+		RefusedBy: p.refusedBy(lacks), Short: lacks.bytes, Stats: p.stats(), Free: p.budget.cardFree(),
 	}
 	e.Stats.LastRefusal = ""
 	for _, action := range r.tried {
@@ -103,78 +103,6 @@ func (e *OutOfMemoryError) attribute(processes []Process) {
 	}
 	e.Unknown = above(e.Unknown, e.Context+others)
 	slices.SortStableFunc(e.Others, func(a, b Process) int { return cmp.Compare(b.Bytes, a.Bytes) })
-}
-
-func (p *pool) refusalText(e *OutOfMemoryError, lacks *shortfall) string {
-	switch lacks.cause {
-	case wire.CauseLimit:
-		return "the pool would pass its limit of " + units.Size(e.Stats.Limit)
-	case wire.CauseCeiling:
-		return fmt.Sprintf("the pool would pass the ceiling of %s that policy %q set", units.Size(e.Stats.Ceiling), e.Stats.Policy)
-	case wire.CauseRefused:
-		return fmt.Sprintf("policy %q refused it", e.Stats.Policy)
-	case wire.CauseRule:
-		return fmt.Sprintf("a rule of policy %q caps live memory%s at %s",
-			e.Stats.Policy, whose(lacks.rule.Client, lacks.rule.Tag), units.Size(lacks.rule.MaxLive))
-	case wire.CauseHost:
-		if room, _ := p.budget.room(OnHost); p.advisor.plan.HostCeiling != 0 && !p.quiet.pausing && room < int64(p.budget.hostSpare()) {
-			return fmt.Sprintf("host pages would pass the host cap of %s that policy %q set", units.Size(p.advisor.plan.HostCeiling), e.Stats.Policy)
-		}
-		return fmt.Sprintf("the host is short of memory: the host cap, what this process may use, is %s", units.Size(p.hostTotal))
-	}
-	if p.hostTotal != 0 && e.Size > e.Stats.Total+p.hostTotal {
-		return "that is more than the whole card and the host cap together, which is at most " + units.Size(p.hostTotal)
-	}
-	if e.Size > e.Stats.Total {
-		return "that is more than the whole card"
-	}
-	return "the card is full"
-}
-
-// roundedUp words a size so that the figure, typed back in, is enough.
-func roundedUp(bytes uint64) string {
-	if bytes >= 10*units.GiB {
-		return fmt.Sprintf("%.1fGiB", math.Ceil(float64(bytes)/float64(units.GiB)*10)/10)
-	}
-	return fmt.Sprintf("%dMiB", (bytes+units.MiB-1)/units.MiB)
-}
-
-func (p *pool) advice(e *OutOfMemoryError, r *request, lacks *shortfall) string {
-	const served = " would have served it."
-	cardHasRoom := e.Free >= e.Short
-	switch lacks.cause {
-	case wire.CauseRule:
-		return "A cap of " + roundedUp(lacks.rule.MaxLive+e.Short) + " in that rule would have let it through."
-	case wire.CauseRefused:
-		return `Another policy, such as "lazyinit", would have tried it.`
-	case wire.CauseLimit:
-		if cardHasRoom {
-			return "A limit of " + roundedUp(e.Stats.Limit+e.Short) + served
-		}
-	case wire.CauseCeiling:
-		if need := e.Stats.Ceiling + e.Short; cardHasRoom && (e.Stats.Limit == 0 || need+e.Stats.Charged <= e.Stats.Limit) {
-			return fmt.Sprintf(`A ceiling of %s (%.0f%% of the card), or a policy with none such as "lazyinit",%s`,
-				roundedUp(need), math.Ceil(100*float64(need)/float64(e.Stats.Total)), served)
-		}
-	case wire.CauseHost:
-		if p.advisor.plan.HostCeiling != 0 && !p.quiet.pausing && p.budget.hostSpare() >= e.Short {
-			return "A host cap (max_host) of " + roundedUp(p.advisor.plan.HostCeiling+e.Short) + served
-		}
-		return roundedUp(e.Short) + " more host memory" + served
-	case wire.CauseCard:
-		most, cause := p.budget.allowance()
-		if len(e.Others) > 0 && e.Others[0].Bytes >= e.Short && (cause == wire.CauseCard || e.Stats.Held+e.Size <= most) {
-			return fmt.Sprintf("Getting %s back from %s%s", units.Size(e.Short), describeProcess(e.Others[0]), served)
-		}
-	}
-	if r.account != nil && !r.useHost && r.account.placement != wire.PlaceDevice && p.budget.hostSpare() >= e.Short {
-		return fmt.Sprintf(`The "spill" policy, with a max_host of at least %s, would have put the excess on the host.`,
-			roundedUp(e.Stats.HostHeld+e.Short))
-	}
-	if e.Size > e.Stats.Total {
-		return "Check the size."
-	}
-	return "Freeing " + units.Size(e.Short) + " first" + served
 }
 
 func describeProcess(pr Process) string {

@@ -27,7 +27,7 @@ func (l listing) Processes() ([]alloc.Process, error) { return l.processes, nil 
 func report(t *testing.T, processes ...alloc.Process) string {
 	driver := simgpu.New(simgpu.Card{Total: 24 * GiB, Context: 512 * MiB})
 	is(t, driver.GPU(0).SetOutside(10*GiB), nil)
-	e, err := alloc.New(alloc.Options{Driver: listing{driver: driver, processes: processes}}, alloc.Wiring{})
+	e, err := alloc.New(alloc.Options{Driver: listing{driver: driver, processes: processes}}, alloc.Wiring{Alternatives: alternatives})
 	is(t, err, nil)
 	defer e.Close()
 	for _, r := range []alloc.Request{{Size: 9 * GiB, Client: "torch", Tag: "weights"}, {Size: 2 * GiB, Client: "cupy\x1b[2J"}} {

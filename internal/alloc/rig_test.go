@@ -17,6 +17,8 @@ const (
 	GiB = units.GiB
 )
 
+var alternatives = alloc.Alternatives{Unbounded: "lazyinit", Spilling: "spill", HostCap: "max_host"}
+
 var background = context.Background()
 
 // tester is what testing.T, testing.B and rapid.T have in common.
@@ -43,7 +45,7 @@ func newRigOver(t tester, card simgpu.Card, options alloc.Options, wrap func(all
 	t.Helper()
 	driver := simgpu.New(card)
 	options.Driver, options.Clock = wrap(driver), driver.Clock()
-	e, err := alloc.New(options, alloc.Wiring{})
+	e, err := alloc.New(options, alloc.Wiring{Alternatives: alternatives})
 	if err != nil {
 		t.Fatalf("%v", err)
 	}

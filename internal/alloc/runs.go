@@ -1,6 +1,7 @@
 package alloc
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -27,6 +28,14 @@ func (r run) pages() int { return r.class().pages(r.size()) }
 func (r run) top(pages int) run {
 	r.lo = r.hi - Ptr(r.class().times(min(pages, r.pages())))
 	return r
+}
+
+// eachSpan visits the spans over a run of live data, those that only share its first page too.
+func (r run) eachSpan(visit func(*span)) {
+	for r.span.addr > r.lo {
+		r.span = r.span.prev
+	}
+	r.eachFree(visit)
 }
 
 // eachFree visits the free spans under a cached run.
@@ -111,23 +120,6 @@ func (rs *ranges) detach(list []*page, r run) []*page {
 	return list
 }
 
-// reap unmaps the stale addresses whose work is done.
-func (rs *ranges) reap() {
-	rs.stale = slices.DeleteFunc(rs.stale, func(s *span) bool {
-		if !s.fence.passed() {
-			return false
-		}
-		r := s.region
-		for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
-			if r.slots[i].page != nil && rs.pages.unmapSlot(r, i) != nil {
-				return false // the next reap goes on from here
-			}
-		}
-		rs.loosen(s)
-		return true
-	})
-}
-
 // firstPages cuts runs off after size bytes, rounded to pages.
 func firstPages(runs []run, size uint64, atLeast bool) []run {
 	var kept []run
@@ -165,7 +157,7 @@ func (r *region) appendLiveRuns(runs []run, from Location) []run {
 		}
 	}
 	for i, s := range owners {
-		if s == nil || held[i] || r.slots[i].where != from {
+		if s == nil || held[i] || r.slots[i].where != from || r.slots[i].state != settled {
 			continue
 		}
 		if last := len(runs) - 1; last >= 0 && runs[last].span == s && runs[last].hi == r.addrOf(i) {
@@ -201,4 +193,29 @@ func (rs *ranges) runsWhere(wanted func(*slot) bool) (runs []run) {
 		}
 	}
 	return runs
+}
+
+// reap unmaps the stale addresses whose work is done.
+func (rs *ranges) reap() { rs.reapAtMost(math.MaxInt) }
+
+// reapAtMost stops after so many pages, and reports whether it had to.
+func (rs *ranges) reapAtMost(pages int) (stopped bool) {
+	rs.stale = slices.DeleteFunc(rs.stale, func(s *span) bool {
+		if stopped || !s.fence.passed() {
+			return false
+		}
+		r := s.region
+		for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
+			if r.slots[i].page == nil {
+				continue
+			}
+			if stopped = pages == 0; stopped || rs.pages.unmapSlot(r, i) != nil {
+				return false // the next reap goes on from here
+			}
+			pages--
+		}
+		rs.loosen(s)
+		return true
+	})
+	return stopped
 }

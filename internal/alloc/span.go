@@ -12,12 +12,13 @@ const (
 	hostSpan            // free, over host pages
 	holeSpan            // free, over nothing
 	staleSpan           // still mapped to pages that have left; out of use until its fence passes
+	frozenSpan          // free, over pages that are moving; out of use until the move ends
 )
 
 // A span is a range of addresses. A region's spans cover it without gaps, in a list.
 //
 // Slow paths change the pages under spans. They loosen those spans, and
-// pool.tidy files them anew before the lock is let go. Until then nothing
+// ranges.tidy files them anew before the lock is let go. Until then nothing
 // merges, and a split keeps the lower part in place, so a pointer to a span
 // stays a good place to start walking upwards from.
 //
@@ -26,7 +27,7 @@ type span struct {
 	addr       Ptr
 	size       uint64
 	prev, next *span
-	index      *index // nil while live, loose or stale
+	index      *index // nil while live, loose, stale or frozen
 	link       *span  // the next in its list of the index or, while live, of the block table
 	linkedFrom **span // in the index
 	region     *region
@@ -34,6 +35,7 @@ type span struct {
 	kind    spanKind
 	loose   bool
 	spilled bool   // live, and over at least one host page
+	moving  bool   // live, and over a page that the mover has claimed
 	bin     uint16 // of the index
 	pins    uint32
 	scan    uint32 // the last scan that saw it
@@ -161,6 +163,8 @@ func (rs *ranges) tidy() {
 		switch kind {
 		case staleSpan:
 			rs.stale = append(rs.stale, s)
+		case frozenSpan:
+			rs.frozen = append(rs.frozen, s)
 		case holeSpan:
 			s.fence = s.fence[:0]
 			rs.file(s)
@@ -169,6 +173,15 @@ func (rs *ranges) tidy() {
 		}
 	}
 	rs.loose = rs.loose[:0]
+}
+
+// thaw files the spans that a move kept out of use.
+func (rs *ranges) thaw() {
+	for _, s := range rs.frozen {
+		rs.loosen(s)
+	}
+	rs.frozen = rs.frozen[:0]
+	rs.tidy()
 }
 
 // file merges a free span with its like neighbours and puts it in an index.

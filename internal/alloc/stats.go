@@ -43,7 +43,7 @@ func (p *pool) stats() Stats {
 	counts := &p.pages.counts[OnDevice]
 	return Stats{
 		Device: p.ordinal, Name: p.info.Name, UUID: p.info.UUID, Policy: p.advisor.tenure.name, Paused: p.quiet.paused,
-		Total: p.info.Total, Limit: p.budget.limitBytes(), Ceiling: p.advisor.plan.Ceiling,
+		Total: p.info.Total, Limit: p.budget.limitBytes(), Limits: p.budget.limitsByOwner(), Ceiling: p.budget.ceiling,
 		Live: p.live, Held: counts.held, Cached: counts.cachedBytes() + counts.draining,
 		Host: p.host, HostHeld: p.pages.counts[OnHost].held, Charged: p.budget.charged,
 		PeakLive: p.highestLive(), PeakHeld: p.pages.peakHeld, PeakHost: p.peakHost,

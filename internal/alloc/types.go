@@ -87,7 +87,7 @@ type Stats struct {
 	Paused bool   `json:"paused"`
 
 	Total    uint64 `json:"total_bytes"`     // of the card
-	Limit    uint64 `json:"limit_bytes"`     // the operator's cap on Held; 0 for none
+	Limit    uint64 `json:"limit_bytes"`     // the lowest of Limits; 0 for none
 	Ceiling  uint64 `json:"ceiling_bytes"`   // the policy's cap on Held; 0 for none
 	Live     uint64 `json:"live_bytes"`      // asked for and not freed, wherever it lies
 	Held     uint64 `json:"held_bytes"`      // device memory that the pool has from the driver
@@ -95,6 +95,9 @@ type Stats struct {
 	Host     uint64 `json:"host_bytes"`      // the part of Live on host pages
 	HostHeld uint64 `json:"host_held_bytes"` // pinned host memory that the pool has
 	Charged  uint64 `json:"charged_bytes"`   // mapped by the program itself, and charged to the limit
+
+	// Limits are the caps on Held and Charged together, by owner: "operator" or "framework". More may be added.
+	Limits map[string]uint64 `json:"limits,omitempty"`
 
 	PeakLive uint64 `json:"peak_live_bytes"`
 	PeakHeld uint64 `json:"peak_held_bytes"`
@@ -148,4 +151,14 @@ type Decision struct {
 type Wiring struct {
 	// Record is asked once for each pool, as it opens, and may return nil.
 	Record func(Card) Recorder
+	// Alternatives lets an out-of-memory report name a policy that would have helped.
+	Alternatives Alternatives
+}
+
+// Alternatives are policies that a user could switch to. The engine knows none by itself.
+type Alternatives struct {
+	// Unbounded sets no ceiling and refuses nothing.
+	Unbounded string
+	// Spilling puts on the host what the card cannot hold, up to its setting HostCap.
+	Spilling, HostCap string
 }

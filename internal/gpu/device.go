@@ -60,6 +60,25 @@ type Process struct {
 	Self  bool   `json:"self"` // this process
 }
 
+// A CaptureWatcher is a Device that can follow a graph capture to its end without
+// touching its stream again, which may be destroyed or be another thread's.
+type CaptureWatcher interface {
+	// WatchCapture returns nil if the stream is under no capture.
+	WatchCapture(stream Stream) (CaptureWatch, error)
+}
+
+// A CaptureWatch follows one capture, from any thread.
+type CaptureWatch interface {
+	// Over reports whether the capture is known to have ended.
+	Over() bool
+	// Covers reports whether a stream of the caller's is under this very capture.
+	Covers(stream Stream) bool
+	Close()
+}
+
+// CapturingID is set in what StreamID returns for a stream under capture, whose real id the driver withholds.
+const CapturingID = 1 << 63
+
 // A Device is one card's virtual memory and stream calls. It is safe from any
 // goroutine, and a call that fails has changed nothing. Sizes and addresses of
 // pages are multiples of 2 MiB.

@@ -27,6 +27,8 @@ type Stream uintptr
 const (
 	DefaultStream Stream = 0
 	LegacyStream  Stream = 1
+	// PerThreadStream is another stream on each thread.
+	PerThreadStream Stream = 2
 )
 
 // StreamFlags say whether a stream's work is ordered with the default stream's.

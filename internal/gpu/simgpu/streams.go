@@ -20,6 +20,7 @@ type stream struct {
 	after     []uint64
 	idleAt    time.Duration
 	capturing bool
+	captures  int // counts each beginning and each end
 	destroyed bool
 }
 
@@ -131,7 +132,7 @@ func (d *device) StreamID(handle gpu.Stream) (id uint64, err error) {
 		}
 		id = uint64(s.index)
 		if s.capturing {
-			id |= 1 << 63 // as on a card, where asking for the true id breaks the capture
+			id |= gpu.CapturingID // as on a card, where asking for the true id breaks the capture
 		}
 		return nil
 	})
@@ -240,6 +241,7 @@ func (g *GPU) setCapturing(handle gpu.Stream, capturing bool, change int) {
 	defer g.mu.Unlock()
 	if s := g.stream(handle); s.capturing != capturing {
 		s.capturing = capturing
+		s.captures++
 		g.capturing += change
 	}
 }

@@ -1,0 +1,255 @@
+package alloc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
+)
+
+// This file takes a move through its steps, and lets go of the pool's lock for each driver call.
+
+// awaitMover returns once no move is in flight. The lock is held from then on, so the turn is the caller's to take.
+func (p *pool) awaitMover(ctx context.Context) error {
+	for p.mover.busy() {
+		done := p.mover.done
+		err := p.unlocked(func() error {
+			select {
+			case <-done:
+				return nil
+			case <-ctx.Done():
+				return fmt.Errorf("gave up waiting for data that is moving: %w", ctx.Err())
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// withTurn runs moves with no other in flight, unless a capture forbids them. Call awaitMover first.
+func (p *pool) withTurn(moves func() error) (ran bool, err error) {
+	leave, ok := p.quiet.beginMove()
+	if !ok {
+		return false, nil
+	}
+	defer leave()
+	p.mover.done = make(chan struct{})
+	defer func() {
+		close(p.mover.done)
+		p.mover.done = nil
+	}()
+	if err = moves(); p.closed {
+		err = ErrClosed
+	}
+	return true, err
+}
+
+// A move says where the data of runs, which no work may touch, is to go.
+type move struct {
+	runs []run
+	to   Location
+	// forPause marks the pages for Resume, and lifts the policy's host cap.
+	forPause bool
+}
+
+// carryOut moves as much as there are pages for, and returns the bytes of the pages that
+// moved or had no need to any more. The caller has the turn.
+//
+// Each page is copied to its successor before the address changes hands, so the
+// data is whole on one side or the other whichever call fails.
+func (p *pool) carryOut(what move) (moved uint64, err error) {
+	if err := p.mover.remap(); err != nil {
+		return 0, err
+	}
+	p.mover.claim(what.runs, what.to)
+	ready, err := p.findSuccessors(what)
+	err = errors.Join(err, p.copyAndSwitch(ready))
+	for i := range p.mover.transfers {
+		t := &p.mover.transfers[i]
+		if sl := t.entry(); sl.page == t.to {
+			sl.paused = what.forPause
+		} else if !t.abandoned() {
+			continue
+		}
+		moved += t.from.class.bytes()
+	}
+	before := p.host
+	for _, s := range p.mover.release() {
+		p.recountHost(s)
+	}
+	p.evicted += above(p.host, before)
+	p.restored += above(before, p.host)
+	p.notePeaks()
+	p.wakeSleepers()
+	if err != nil {
+		return moved, fmt.Errorf("moving live data: %w", err)
+	}
+	return moved, nil
+}
+
+// findSuccessors finds a page for as many of the claimed ones as it can, in order.
+func (p *pool) findSuccessors(what move) (ready []*transfer, err error) {
+	var wanted [2]int
+	for _, t := range p.mover.transfers {
+		wanted[t.from.class]++
+	}
+	var pages [2][]*page
+	for _, class := range sizeClasses {
+		pages[class] = p.takeIdle(what.to, class, wanted[class])
+	}
+	for _, class := range sizeClasses {
+		if err == nil {
+			pages[class], err = p.createForMove(pages[class], what, class, wanted[class]-len(pages[class]))
+		}
+	}
+	for i := range p.mover.transfers {
+		t := &p.mover.transfers[i]
+		if left := &pages[t.from.class]; len(*left) > 0 {
+			t.to, *left = (*left)[0], (*left)[1:]
+			ready = append(ready, t)
+		}
+	}
+	return ready, err
+}
+
+// takeIdle takes up to count cached pages that no work touches.
+func (p *pool) takeIdle(where Location, class sizeClass, count int) []*page {
+	pages := p.pages.takeSpare(nil, where, class, count)
+	if len(pages) == count {
+		return pages
+	}
+	runs := p.ranges.cachedRuns(nil, where, class, fence.passed)
+	plainOrder(wire.ToMove, runs)
+	for _, r := range runs {
+		if len(pages) < count {
+			pages = p.ranges.detach(pages, r.top(count-len(pages)))
+		}
+	}
+	p.reapInTurns()
+	return pages
+}
+
+// createForMove appends up to count new pages, giving up cache of the other size for them.
+func (p *pool) createForMove(list []*page, what move, class sizeClass, count int) ([]*page, error) {
+	if count == 0 {
+		return list, nil
+	}
+	where, hostCap := what.to, p.budget.hostCap()
+	room := func() int64 {
+		bytes, _ := p.budget.room(where)
+		return bytes
+	}
+	if what.forPause {
+		hostCap, room = p.budget.mostPinned(), func() int64 { return int64(p.budget.hostSpare()) }
+	}
+	if lacking := int64(class.times(count)) - room(); lacking > 0 && p.pages.counts[where].cached[class.other()] > 0 {
+		p.releaseCache(release{where: where, size: uint64(lacking), classes: []sizeClass{class.other()}, atLeast: true, forced: true})
+	}
+	left := min(count, int(max(room(), 0)>>class.shift()))
+	if !p.pages.promise(where, class, left, hostCap) {
+		return list, nil
+	}
+	defer func() { p.pages.callOff(where, class, left) }()
+	for ; left > 0 && !p.closed; left-- {
+		var handle Page
+		var err error
+		p.outside(func() { handle, err = p.device.CreatePage(class.bytes(), where) })
+		if errors.Is(err, ErrDriverFull) {
+			break
+		} else if err != nil {
+			return list, fmt.Errorf("creating a page: %w", err)
+		}
+		list = append(list, p.pages.book(handle, where, class))
+	}
+	return list, nil
+}
+
+// copiesAhead lets one copy run while the page before it changes hands. With more in the
+// queue, an H100 makes each mapping wait behind them: 60% of a plain copy's rate against 79%.
+const copiesAhead = 2
+
+func (p *pool) copyAndSwitch(ready []*transfer) error {
+	var copyErr, switchErr error
+	started := 0
+	for i, t := range ready {
+		for ; started < min(i+copiesAhead, len(ready)) && copyErr == nil && switchErr == nil && !p.closed; started++ {
+			if next := ready[started]; !next.abandoned() {
+				next.entry().state = copying
+				p.outside(func() { copyErr = p.mover.startCopy(next) })
+			}
+		}
+		if t.copied == 0 {
+			p.pages.putSpare(t.to)
+		} else if waitErr := p.awaitCopy(t); waitErr != nil {
+			p.pages.quarantine = append(p.pages.quarantine, t.to)
+			switchErr = waitErr
+		} else if t.entry().state = shadowed; switchErr != nil || t.abandoned() {
+			p.pages.putSpare(t.to)
+		} else {
+			switchErr = p.switchPage(t)
+		}
+	}
+	return errors.Join(copyErr, switchErr)
+}
+
+// awaitCopy falls back on a wait for the whole context.
+func (p *pool) awaitCopy(t *transfer) (err error) {
+	if p.outside(func() { err = p.mover.finishCopy(t) }); err == nil {
+		return nil
+	}
+	if leave, ok := p.quiet.beginSynchronize(); ok {
+		defer leave()
+		p.outside(func() { err = persist(p.device.Synchronize) })
+	}
+	return err
+}
+
+func (p *pool) switchPage(t *transfer) (err error) {
+	t.entry().state = switching
+	var now mapping
+	var usable bool
+	p.outside(func() { now, usable, err = p.mover.switchPage(t) })
+	p.mover.switched(t, now, usable)
+	return err
+}
+
+// reapInTurns is reap for many pages: other threads get the lock between every few.
+func (p *pool) reapInTurns() {
+	const pagesATurn = 4
+	for p.ranges.reapAtMost(pagesATurn) {
+		p.outside(runtime.Gosched)
+	}
+}
+
+// releaseInTurns gives back the idle cache of one Location down to keep bytes held, mostly
+// without the lock. The caller has the turn, so a request that needs the room waits for it.
+func (p *pool) releaseInTurns(where Location, keep uint64) {
+	for _, class := range sizeClasses {
+		for _, pg := range p.takeIdle(where, class, int(above(p.pages.counts[where].kept(), keep)>>class.shift())) {
+			if p.pages.condemn(pg); pg.maps == 0 {
+				var err error
+				p.outside(func() { err = persist(func() error { return p.pages.releasePage(pg) }) })
+				p.pages.released(pg, err)
+			}
+		}
+	}
+}
+
+// recountHost works out how much of a live block lies on the host.
+func (p *pool) recountHost(s *span) {
+	r, end := s.region, s.addr+Ptr(s.asked)
+	p.host -= s.host
+	s.host, s.spilled = 0, false
+	for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
+		if r.slots[i].where == OnHost {
+			s.spilled = true
+			s.host += above(uint64(min(end, r.addrOf(i+1))), uint64(max(s.addr, r.addrOf(i))))
+		}
+	}
+	p.host += s.host
+	p.peakHost = max(p.peakHost, p.host)
+}

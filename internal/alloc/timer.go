@@ -1,0 +1,69 @@
+package alloc
+
+import (
+	"slices"
+	"time"
+)
+
+// A timer runs one function at a time under the pool's lock.
+type timer struct {
+	stop func()
+	turn uint64 // tells a call that was on its way when the timer was stopped
+}
+
+func (t *timer) cancel() {
+	if t.stop != nil {
+		t.stop()
+	}
+	t.stop = nil
+	t.turn++
+}
+
+func (p *pool) schedule(t *timer, d time.Duration, f func()) {
+	t.cancel()
+	turn := t.turn
+	t.stop = p.engine.clock.AfterFunc(d, func() {
+		if !p.engine.timers.TryRLock() {
+			return // StopTicks has begun
+		}
+		defer p.engine.timers.RUnlock()
+		p.mu.Lock()
+		defer p.unlock()
+		if t.turn == turn && !p.closed && p.engine.background.Err() == nil {
+			t.stop = nil
+			f()
+		}
+	})
+}
+
+// StopTicks ends all timers for good, as a process must before it exits: the driver may be gone by the next one.
+func (e *Engine) StopTicks() {
+	e.stopBackground()
+	e.timers.Lock() // waits for those that are under way
+	defer e.timers.Unlock()
+}
+
+// choreDelay is how often the pool looks again while pages drain. It is arbitrary.
+const choreDelay = 20 * time.Millisecond
+
+func (p *pool) scheduleChores() {
+	due := p.pages.counts[OnDevice].draining > 0 || p.pages.counts[OnHost].draining > 0 || len(p.mover.unmapped) > 0 ||
+		(p.over && p.pages.counts[OnDevice].cachedBytes() > 0)
+	if due && p.chores.stop == nil {
+		p.schedule(&p.chores, choreDelay, p.doChores)
+	}
+}
+
+func (p *pool) doChores() {
+	if err := p.mover.remap(); err != nil {
+		p.log.Debug("still cannot map live data", "error", err)
+	}
+	p.catchUp()
+	p.fillFloor()
+	eventless := func(s *span) bool { return !s.fence.waitable(nil) }
+	if slices.ContainsFunc(p.ranges.stale, eventless) && p.quiet.maySynchronizeUnasked() {
+		if waited, err := p.synchronize(); waited && err == nil {
+			p.ranges.reap()
+		}
+	}
+}
