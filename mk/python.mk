@@ -36,5 +36,5 @@ test-gpu-python: libs build/bin/gpupolicy
 LINT_TARGETS += lint-python
 lint-python: $(VENV_READY)
 	$(VENV)/bin/ruff check .
-	$(VENV)/bin/ruff format --check python
+	$(VENV)/bin/ruff format --check python internal/testing/release
 	$(VENV)/bin/mypy
