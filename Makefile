@@ -46,6 +46,14 @@ lint-go: $(GOLANGCI)
 # What needs more toolchains than a contributor must have.
 ci: $(CI_TARGETS)
 
+# For .ci/run, which runs these side by side. A package manager takes one caller at a time.
+.PHONY: list-ci fetch-pip fetch-apt fetch-conda
+list-ci:
+	@printf '%s\n' $(CI_TARGETS)
+fetch-pip: $(VENV_READY) .tools/torch/ready $(CUDA_HEADERS)/cuda.h
+fetch-apt: c-toolchain browser
+fetch-conda: $(GOLANGCI) rust-toolchain
+
 test-gpu: $(GPU_TARGETS)
 
 clean:

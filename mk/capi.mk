@@ -22,13 +22,16 @@ $(CAPI_OUT)/libgpupolicy-preload.so: $(wildcard capi/preload/*.[ch]) $(CAPI_SHAR
 	@mkdir -p $(@D)
 	$(CAPI_LINK) -static-libgcc -o $@ $(filter %.c,$^) -ldl -lpthread
 
-# Go knows best whether its outputs are stale.
-$(CAPI_OUT)/libgpupolicy-core.so: go-decides
+# Go knows best whether its outputs are stale, but may rewrite them when asked.
+# A caller that has built them, and uses them side by side, sets ALREADY_BUILT.
+ASK_GO := $(if $(ALREADY_BUILT),,go-decides)
+
+$(CAPI_OUT)/libgpupolicy-core.so: $(ASK_GO)
 	CGO_ENABLED=1 go build -buildmode=c-shared -o $@ \
 		-ldflags='-s -w -extldflags "-Wl,-soname,$(@F),-z,lazy,--version-script=$(CURDIR)/capi/core/exports.map"' ./capi/core
 	@rm -f $(@:.so=.h)
 
-build/bin/gpupolicy: go-decides
+build/bin/gpupolicy: $(ASK_GO)
 	go build -ldflags='-s -w' -o $@ ./cmd/gpupolicy
 
 $(CAPI_SITE): capi/site/sitecustomize.py

@@ -11,14 +11,18 @@ SDK_CRATES := sdk/rust examples/policies/doubling
 
 CI_TARGETS += lint-sdks test-sdks
 
-.PHONY: sdk-toolchains lint-sdks test-sdks
+.PHONY: sdk-toolchains c-toolchain rust-toolchain lint-sdks test-sdks
 
-sdk-toolchains:
+sdk-toolchains: c-toolchain rust-toolchain
+
+c-toolchain:
 	@if ! { command -v clang && command -v wasm-ld && command -v wat2wasm; } >/dev/null; then \
 		sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
 		$$sudo apt-get update -qq && \
 		$$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends clang lld wabt >/dev/null; \
 	fi
+
+rust-toolchain:
 	@if [ ! -d "$$($(SDK_ENV) rustc --print target-libdir --target $(RUST_TARGET) 2>/dev/null)" ]; then \
 		command -v micromamba >/dev/null || { echo "run 'rustup target add $(RUST_TARGET)', or install micromamba" >&2; exit 1; }; \
 		micromamba create -q -y -p "$(RUST_HOME)" -c conda-forge rust=$(RUST_VERSION) rust-std-$(RUST_TARGET); \

@@ -8,8 +8,10 @@ bench-replay:
 	go test -run '^$$' -bench 'SnapshotAgainstPickleLoad|MillionAllocations' -benchtime 3x -timeout 20m ./cmd/gpupolicy
 
 # The report's page in a real browser. Plain go test skips this.
-.PHONY: test-page
-CI_TARGETS += test-page
-test-page:
+.PHONY: browser test-page
+browser:
 	command -v chromium || { apt-get update -qq && apt-get install -qq --no-install-recommends chromium fonts-dejavu-core; } >/dev/null
+
+CI_TARGETS += test-page
+test-page: browser
 	GPUPOLICY_TEST_BROWSER=chromium go test -count 1 -run InABrowser ./internal/scenario/render
