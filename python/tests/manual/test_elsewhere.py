@@ -35,6 +35,9 @@ def test_the_make_target_exists(command: str) -> None:
     makefiles = "".join(path.read_text() for path in [ROOT / "Makefile", *ROOT.glob("mk/*.mk")])
     assert re.search(rf"^{target}:", makefiles, re.MULTILINE)
     for variable in variables:
+        assert f"$({variable.partition('=')[0]})" in makefiles
+        if not variable.startswith("BENCH="):
+            continue
         options = variable.removeprefix("BENCH=").split()
         # The values are checked on the way to --help, and unknown options are not.
         usage = subprocess.check_output([sys.executable, ROOT / "bench/run.py", *options, "--help"], text=True)
