@@ -3,8 +3,6 @@ package cuda
 import (
 	"errors"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/internal/gpu"
 	"github.com/gpupolicy/gpupolicy/internal/gpu/cudriver"
@@ -21,7 +19,7 @@ type captureWatch struct {
 }
 
 func (d *device) WatchCapture(stream engine.Stream) (watch gpu.CaptureWatch, err error) {
-	w := &captureWatch{device: d, stream: cudriver.Stream(stream), thread: unix.Gettid()}
+	w := &captureWatch{device: d, stream: cudriver.Stream(stream), thread: threadID()}
 	err = d.timed(func() error {
 		if capturing, err := d.context.Capturing(w.stream); !capturing || err != nil {
 			return err
@@ -64,7 +62,7 @@ func (w *captureWatch) Over() bool {
 }
 
 func (w *captureWatch) Covers(stream engine.Stream) bool {
-	return w.stream == cudriver.Stream(stream) && (w.stream != cudriver.PerThreadStream || w.thread == unix.Gettid())
+	return w.stream == cudriver.Stream(stream) && (w.stream != cudriver.PerThreadStream || w.thread == threadID())
 }
 
 func (w *captureWatch) Close() {

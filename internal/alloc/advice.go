@@ -94,7 +94,7 @@ func (p *pool) advice(e *OutOfMemoryError, r *request, lacks *shortfall) string 
 			return fmt.Sprintf("Getting %s back from %s%s", units.Size(e.Short), describeProcess(e.Others[0]), served)
 		}
 	}
-	if r.account != nil && !r.useHost && r.account.placement != wire.PlaceDevice && p.budget.hostSpare() >= e.Short {
+	if r.account != nil && !r.external && !r.useHost && r.account.placement != wire.PlaceDevice && p.budget.hostSpare() >= e.Short {
 		return fmt.Sprintf("%s, with a %s of at least %s, would have put the excess on the host.",
 			cmp.Or(ifNamed("The %q policy", other.Spilling), "A policy that uses host memory"),
 			cmp.Or(other.HostCap, "host cap"), roundedUp(p.pages.pinned.bytes()+e.Short))

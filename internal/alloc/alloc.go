@@ -162,7 +162,12 @@ func (p *pool) free(s *span, l *lane) {
 	} else {
 		p.fences.fenceShared(s, l)
 	}
-	slots := s.slots()
+	p.vacate(s)
+}
+
+// vacate makes a free span of a block that has its fence and is out of the table.
+func (p *pool) vacate(s *span) {
+	a, slots := s.region.arena, s.slots()
 	for i := range slots {
 		if slots[i].users--; slots[i].users == 0 {
 			p.pages.countFree(a, slots[i].where, 1)

@@ -2,18 +2,15 @@ package alloc
 
 import (
 	"context"
+	"errors"
 
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
-func (e *Engine) Owns(address uint64) (owned bool) {
-	e.peek(AllDevices, func(p *pool) bool {
-		owned = p.ranges.regionAt(Ptr(address)) != nil
-		return owned
-	})
-	return owned
-}
+// This file is about memory that the program gets from the driver itself.
 
+// Charge counts size bytes against a device's limit. Where they do not fit, the policy's
+// oom_retry is asked as for a block, though only the pool's own data can go to the host.
 func (e *Engine) Charge(ctx context.Context, device int, size uint64) error {
 	p, err := e.poolOf(device)
 	if err != nil || size == 0 {
@@ -23,19 +20,17 @@ func (e *Engine) Charge(ctx context.Context, device int, size uint64) error {
 		return err
 	}
 	defer p.unlock()
-	p.catchUp()
-	counts, limit := &p.pages.counts[OnDevice], p.budget.limitBytes()
-	lacks := shortfall{cause: wire.CauseCard, bytes: above(size, p.info.Total)}
-	if lacks.bytes == 0 && limit != 0 {
-		lacks = shortfall{cause: wire.CauseLimit, bytes: above(counts.inUse()+p.budget.charged+size, limit)}
-	}
-	if lacks.bytes > 0 {
-		return p.outOfMemory(&request{Request: Request{Size: size, Device: device}}, &lacks)
+	r := &request{Request: Request{Size: size, Device: device}, external: true}
+	var lacks *shortfall
+	if err := p.awaitRoomUnderLimit(ctx, r); errors.As(err, &lacks) {
+		return p.outOfMemory(r, lacks)
+	} else if err != nil {
+		return p.named(err)
 	}
 	p.budget.charged += size
 	p.shed()
-	if limit != 0 {
-		if err := p.drain(ctx, OnDevice, above(counts.held+p.budget.charged, limit)); err != nil {
+	if limit := p.budget.limitBytes(); limit != 0 {
+		if err := p.drain(ctx, OnDevice, above(p.pages.counts[OnDevice].held+p.budget.charged, limit)); err != nil {
 			p.budget.charged -= min(size, p.budget.charged)
 			return p.named(err)
 		}
@@ -44,6 +39,34 @@ func (e *Engine) Charge(ctx context.Context, device int, size uint64) error {
 	return nil
 }
 
+// awaitRoomUnderLimit returns once all but the cache leaves room for a charge.
+func (p *pool) awaitRoomUnderLimit(ctx context.Context, r *request) error {
+	if r.Size > p.info.Total {
+		return &shortfall{cause: wire.CauseCard, bytes: r.Size - p.info.Total}
+	}
+	for {
+		p.catchUp()
+		counts, limit := &p.pages.counts[OnDevice], p.budget.limitBytes()
+		short := above(counts.inUse()+counts.promised+p.budget.charged+r.Size, limit)
+		if limit == 0 || short == 0 {
+			return nil
+		}
+		if err := p.recoverExternal(ctx, r, &shortfall{cause: wire.CauseLimit, bytes: short}); err != nil {
+			return err
+		}
+	}
+}
+
+// recoverExternal is recover for a request that has no place among the pool's addresses.
+func (p *pool) recoverExternal(ctx context.Context, r *request, lacks *shortfall) error {
+	if err := p.bind(&Request{Size: largePage}, &r.binding); err != nil {
+		return err
+	}
+	r.missing, r.movable = r.Size, p.pages.counts[OnDevice].cachedBytes()
+	return p.recover(ctx, r, lacks)
+}
+
+// Discharge takes back a Charge.
 func (e *Engine) Discharge(device int, size uint64) {
 	// A pool that is closed, or was never opened, has nothing charged.
 	_ = e.eachOpen(max(device, 0), func(p *pool) error {
@@ -52,4 +75,38 @@ func (e *Engine) Discharge(device int, size uint64) {
 		p.wakeSleepers()
 		return nil
 	})
+}
+
+// A RoomSearch makes room on the card for a driver call that was refused for lack of memory.
+type RoomSearch struct {
+	engine  *Engine
+	request request
+}
+
+// SearchRoom changes nothing until Next is called.
+func (e *Engine) SearchRoom(device int, size uint64) *RoomSearch {
+	return &RoomSearch{e, request{Request: Request{Size: size, Device: device}, external: true}}
+}
+
+// Next takes the step that the policy's oom_retry names, and reports whether the call is worth another try.
+func (s *RoomSearch) Next(ctx context.Context) (again bool) {
+	r := &s.request
+	// Whatever fails here, the caller has the driver's own refusal to pass on.
+	_ = s.engine.eachOpen(max(r.Device, 0), func(p *pool) error {
+		if r.Size > p.info.Total {
+			return nil
+		}
+		p.catchUp()
+		lacks := &shortfall{cause: wire.CauseCard, bytes: max(above(r.Size, p.budget.cardFree()), smallPage)}
+		err := p.recoverExternal(ctx, r, lacks)
+		if err == nil && r.useCache {
+			// The driver can use the cache only once it has it back.
+			p.record(Step{Kind: StepTrim})
+			p.trim()
+			err = p.drain(ctx, OnDevice, everything)
+		}
+		again = err == nil
+		return err
+	})
+	return again
 }

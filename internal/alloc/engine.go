@@ -26,10 +26,11 @@ type Engine struct {
 	started time.Time
 	wiring  Wiring
 
-	pools    [maxDevices]atomic.Pointer[pool]
-	closed   atomic.Bool
-	captures captureBook
-	pinned   pinnedTotal
+	pools          [maxDevices]atomic.Pointer[pool]
+	closed         atomic.Bool
+	captures       captureBook
+	streamCaptures sync.Map // the device of each CaptureKey
+	pinned         pinnedTotal
 
 	// timers is read-locked while one runs, and background ends their waits.
 	timers         sync.RWMutex
@@ -162,6 +163,9 @@ func (e *Engine) eachOpen(device int, f func(*pool) error) error {
 // AllDevices. It waits for the work that is queued on them.
 func (e *Engine) Trim(ctx context.Context, device int) error {
 	return e.eachOpen(device, func(p *pool) error {
+		if _, err := p.runDeferred(); err != nil {
+			return p.named(err)
+		}
 		p.record(Step{Kind: StepTrim})
 		p.catchUp()
 		p.trim()

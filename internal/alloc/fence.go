@@ -2,6 +2,8 @@ package alloc
 
 import (
 	"slices"
+
+	"github.com/gpupolicy/gpupolicy/internal/gpu"
 )
 
 // A mark stands for the work queued on a lane up to the end of one epoch.
@@ -99,7 +101,7 @@ func (fs *fences) fenceShared(s *span, l *lane) {
 	also := func(user *lane) {
 		switch {
 		case user == l:
-		case captured && !user.lasting:
+		case captured && user.id&gpu.CapturingID != 0:
 			s.fence.add(mark{user, user.marked}) // only to name the stream
 		default:
 			s.fence.add(fs.markEarlier(user))
@@ -109,10 +111,7 @@ func (fs *fences) fenceShared(s *span, l *lane) {
 		also(s.lane)
 	}
 	for _, user := range s.users() {
-		user.users--
 		also(user)
 	}
-	if s.uses != nil {
-		*s.uses = (*s.uses)[:0]
-	}
+	s.dropUsers()
 }

@@ -29,67 +29,31 @@ func (rs *ranges) graphOf(name Graph) *graph {
 	return g
 }
 
-// BeginCapture says that a stream of the device is about to be captured into a
-// graph. Until the matching EndCapture the engine makes no call that could break
-// a capture, and moves no live data. Captures may overlap.
-//
-// A block from before the capture is not the graph's: the program must keep it
-// for as long as replays use it.
-func (e *Engine) BeginCapture(device int) error {
-	p, err := e.poolOf(device)
-	if err != nil {
-		return err
-	}
-	err = p.locked(func(p *pool) error {
-		if p.device != nil {
-			p.fences.pollLanes() // the last chance to record events, without which the cache is out of reach
-		}
-		p.quiet.declare(1)
-		p.record(Step{Kind: StepBeginCapture})
-		return nil
-	})
-	e.captures.awaitCalm(device)
-	return err
-}
-
-// EndCapture says that a capture is over.
-func (e *Engine) EndCapture(device int) error {
-	return e.withPool(device, func(p *pool) error {
-		if p.quiet.declared == 0 {
-			return p.named(invalid.Errorf("no capture was begun"))
-		}
-		p.record(Step{Kind: StepEndCapture})
-		if p.quiet.declare(-1); p.quiet.declared == 0 && p.device != nil {
-			for _, a := range p.ranges.arenas {
-				if a.reserved {
-					p.ranges.settle(a)
-				}
-			}
-		}
-		return nil
-	})
-}
-
 // ReleaseGraph says that a graph's last replay has finished: the engine never
 // hears of replays, so the caller must have waited. The graph's pages become
 // cache as its blocks are freed. A graph that has no memory is ignored.
 func (e *Engine) ReleaseGraph(device int, name Graph) error {
 	return e.eachOpen(device, func(p *pool) error {
-		g := p.ranges.graphs[name]
-		if g == nil {
-			return nil
+		if g := p.ranges.graphs[name]; g != nil {
+			p.releaseGraph(g)
 		}
-		p.record(Step{Kind: StepReleaseGraph, Graph: uint64(name)})
-		delete(p.ranges.graphs, name)
-		for _, a := range g.arenas {
-			a.reserved = false
-			for where := OnDevice; where <= OnHost; where++ {
-				p.pages.counts[where].cached[a.class] += a.class.times(a.freePages[where])
-			}
-		}
-		p.wakeSleepers()
 		return nil
 	})
+}
+
+func (p *pool) releaseGraph(g *graph) {
+	if p.ranges.graphs[g.name] != g {
+		return // another thread was first
+	}
+	p.record(Step{Kind: StepReleaseGraph, Graph: uint64(g.name)})
+	delete(p.ranges.graphs, g.name)
+	for _, a := range g.arenas {
+		a.reserved = false
+		for where := OnDevice; where <= OnHost; where++ {
+			p.pages.counts[where].cached[a.class] += a.class.times(a.freePages[where])
+		}
+	}
+	p.wakeSleepers()
 }
 
 // AllocAt makes a block of free memory that r.Graph owns, at the given address,

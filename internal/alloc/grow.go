@@ -31,6 +31,9 @@ func (p *pool) attempt(ctx context.Context, r *request) (*span, error) {
 	if err != nil {
 		return nil, err
 	}
+	if at, err = p.placeUnderTightLimit(r, at); err != nil {
+		return nil, err
+	}
 	r.missing = r.arena.class.times(at.missing)
 	r.movable = p.pages.counts[OnDevice].cachedBytes() - at.cachedUnder(OnDevice)
 	if at.missing == 0 && r.account.placement != wire.PlaceAsk {
@@ -47,6 +50,25 @@ func (p *pool) attempt(ctx context.Context, r *request) (*span, error) {
 	}
 	r.noted = noted
 	return s, nil
+}
+
+// tightAllowance is the allowance below which one large page is over an eighth of it.
+const tightAllowance = 8 * largePage
+
+// placeUnderTightLimit moves a request to small pages where only those fit under the pool's allowance.
+func (p *pool) placeUnderTightLimit(r *request, at spot) (spot, error) {
+	most, _ := p.budget.allowance()
+	if at.missing == 0 || r.arena.class == small || most >= tightAllowance || p.pagesLacking(&at) == 0 {
+		return at, nil
+	}
+	usual := r.arena
+	r.arena = p.ranges.smallTwinOf(usual)
+	other, err := p.ranges.place(r, deviceOnly)
+	if err != nil || most < largePage || p.pagesLacking(&other) == 0 {
+		return other, err
+	}
+	r.arena = usual
+	return at, nil
 }
 
 func (p *pool) grow(ctx context.Context, r *request, at spot, growth wire.Growth) (*span, error) {

@@ -113,7 +113,7 @@ func (fs *fences) laneOf(stream Stream) (*lane, error) {
 		return nil, fmt.Errorf("stream %#x: %w", uint64(stream), err)
 	}
 	if id&gpu.CapturingID != 0 {
-		fs.quiet.watch(stream)
+		fs.quiet.watchIfUndeclared(stream)
 	}
 	l := fs.passing[id]
 	if l == nil {

@@ -62,3 +62,12 @@ func (p *pool) describe(s *span) BlockInfo {
 	}
 	return info
 }
+
+// Owns reports whether an address lies in any pool's ranges, in a block or not.
+func (e *Engine) Owns(address uint64) (owned bool) {
+	e.peek(AllDevices, func(p *pool) bool {
+		owned = p.ranges.regionAt(Ptr(address)) != nil
+		return owned
+	})
+	return owned
+}

@@ -28,6 +28,7 @@ type pool struct {
 	budget   budget
 	advisor  advisor
 	mover    mover
+	deferred deferred
 	accounts accounts
 	counters
 

@@ -43,7 +43,7 @@ func (q *quiet) beginMove() (leave func(), ok bool) { return q.book.enter(q.ordi
 // maySynchronize polls the lanes, and reports whether a wait for the whole context is safe as far as is known.
 func (q *quiet) maySynchronize() bool {
 	q.fences.pollLanes()
-	q.watch(0) // the default stream shows the capture of any stream that blocks it
+	q.watchIfUndeclared(0) // the default stream shows the capture of any stream that blocks it
 	// A lasting stream that took no event is under a capture that nobody declared.
 	refused := false
 	q.fences.eachLane(func(l *lane) { refused = refused || (l.lasting && !l.ended && l.unsealed()) })
@@ -70,11 +70,17 @@ func (q *quiet) reach() int {
 	return q.ordinal
 }
 
-// watch follows the capture that a stream was found to be under, unless that is followed or declared already.
+// watch follows the capture that a stream was found to be under, unless that is followed already.
 func (q *quiet) watch(stream Stream) {
-	if watcher, can := q.device.(gpu.CaptureWatcher); can && q.declared == 0 {
+	if watcher, can := q.device.(gpu.CaptureWatcher); can {
 		if err := q.book.watch(q.ordinal, stream, watcher); err != nil {
 			q.log.Warn("cannot follow a graph capture, so a wait for the device may break it", "error", err)
 		}
+	}
+}
+
+func (q *quiet) watchIfUndeclared(stream Stream) {
+	if q.declared == 0 {
+		q.watch(stream)
 	}
 }

@@ -104,3 +104,14 @@ func (rs *ranges) eachSlot(visit func(r *region, i int)) {
 		}
 	}
 }
+
+// smallTwinOf is the arena for the same kind of block on small pages.
+func (rs *ranges) smallTwinOf(a *arena) *arena {
+	switch {
+	case a.graph != nil:
+		return a.graph.arenas[small]
+	case a.evictable:
+		return rs.evictable[small]
+	}
+	return rs.plain[small]
+}

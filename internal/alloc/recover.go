@@ -27,6 +27,7 @@ type request struct {
 	binding
 	missing, movable uint64 // at the best spot of the last attempt
 	ahead            uint64 // what grow wants cached beyond the need
+	external         bool   // for memory that the program gets from the driver itself
 	startsOver       int
 	noted            *note // of the grow that served it
 
@@ -137,6 +138,9 @@ func (p *pool) recover(ctx context.Context, r *request, lacks *shortfall) error 
 	p.ranges.tidy()
 	if p.mover.busy() && lacks.cause != wire.CauseRule && lacks.cause != wire.CauseRefused {
 		return p.awaitMover(ctx) // a move holds memory on both sides until it ends
+	}
+	if ran, err := p.runDeferred(); ran || err != nil {
+		return err
 	}
 	if r.refusals == 0 {
 		r.firstRefused = p.now

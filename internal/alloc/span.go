@@ -63,6 +63,16 @@ func (s *span) users() []*lane {
 	return *s.uses
 }
 
+func (s *span) dropUsers() {
+	if s.uses == nil {
+		return
+	}
+	for _, user := range *s.uses {
+		user.users--
+	}
+	*s.uses = (*s.uses)[:0]
+}
+
 func (s *span) end() Ptr { return s.addr + Ptr(s.size) }
 
 // slots are the page table entries under a span that is mapped throughout.
