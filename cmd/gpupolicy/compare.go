@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 	"github.com/gpupolicy/gpupolicy/internal/scenario/render"
 	"github.com/gpupolicy/gpupolicy/internal/scenario/replay"
@@ -54,6 +55,9 @@ func (c *compareCommand) run(args []string) error {
 	_, options, err := c.resolve("", nil, c.limit, settings.EnvSet)
 	if err != nil {
 		return err
+	}
+	if c.html, err = units.ParseOutputPath(c.html); err != nil {
+		return badInput(fmt.Errorf("--html: %w", err))
 	}
 	if err := c.checkPagePath(args); err != nil {
 		return badInput(err)

@@ -45,7 +45,8 @@ func oneTrace(_ *cobra.Command, args []string) error {
 	return nil
 }
 
-// resolve merges the flags with the environment, but for the unread variables.
+// resolve merges the flags with the environment. It ignores the variables in
+// unread, and those for recording and the control socket, which no replay has.
 func (f *traceFlags) resolve(policy string, set map[string]string, limit *limitValue, unread ...string) (settings.Settings, replay.Options, error) {
 	arguments := settings.Arguments{Policy: policy, Set: set}
 	if limit.Text != "" {
@@ -55,7 +56,7 @@ func (f *traceFlags) resolve(policy string, set map[string]string, limit *limitV
 		arguments.Exclusive = f.exclusive
 	}
 	s, err := settings.Resolve(arguments, func(variable string) string {
-		if slices.Contains(unread, variable) {
+		if variable == settings.EnvRecord || variable == settings.EnvControl || slices.Contains(unread, variable) {
 			return ""
 		}
 		return os.Getenv(variable)

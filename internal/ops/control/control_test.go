@@ -334,3 +334,22 @@ func TestWhyAProcessHasNoPool(t *testing.T) {
 		t.Errorf("to another user: %v", err)
 	}
 }
+
+func TestSwitchWordIsNoFolder(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for _, word := range []string{"off", "NONE", "1"} {
+		t.Setenv(EnvFolder, word)
+		if _, err := Listen(Folder(), Handlers{}, hclog.NewNullLogger()); !errors.Is(err, invalid.Err) {
+			t.Errorf("listening in %q: %v", word, err)
+		}
+	}
+	if made, err := os.ReadDir("."); err != nil || len(made) > 0 {
+		t.Errorf("made %v, %v", made, err)
+	}
+	t.Setenv(EnvFolder, "./off")
+	server, err := Listen(Folder(), Handlers{}, hclog.NewNullLogger())
+	if err != nil {
+		t.Fatal(err)
+	}
+	server.Close()
+}

@@ -13,6 +13,10 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 )
 
 // EnvFolder names the variable that moves the sockets' folder.
@@ -22,15 +26,25 @@ const EnvFolder = "GPUPOLICY_CONTROL_DIR"
 // its owner's shell rarely agree on them.
 const folderPrefix = "/tmp/gpupolicy-"
 
-// Folder is where this user's pools listen.
+// Folder is where this user's pools listen. A word such as "off" is returned as
+// it is, so that Listen and List refuse it.
 func Folder() string {
-	if path := os.Getenv(EnvFolder); path != "" {
-		if absolute, err := filepath.Abs(path); err == nil {
-			return absolute
-		}
-		return path
+	path := os.Getenv(EnvFolder)
+	if path == "" {
+		return folderPrefix + strconv.Itoa(os.Geteuid())
 	}
-	return folderPrefix + strconv.Itoa(os.Geteuid())
+	if absolute, err := filepath.Abs(path); err == nil && refuseSwitch(path) == nil {
+		return absolute
+	}
+	return path
+}
+
+// refuseSwitch keeps a word for yes or no from becoming a folder's name.
+func refuseSwitch(folder string) error {
+	if _, isSwitch := units.ParseSwitch(folder); isSwitch {
+		return invalid.Errorf("%s: %.64q is not a path: name a folder, or use %s to turn the socket on or off", EnvFolder, folder, settings.EnvControl)
+	}
+	return nil
 }
 
 // Folders is where this user may look for pools: for root, every user's folder.
@@ -85,6 +99,9 @@ func socketName(pid, pool int) string {
 
 // scan lists a folder's sockets, dead or alive.
 func scan(folder string) ([]Endpoint, error) {
+	if err := refuseSwitch(folder); err != nil {
+		return nil, err
+	}
 	owner, err := privateOwner(folder)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

@@ -61,6 +61,9 @@ func Listen(folder string, handlers Handlers, log hclog.Logger) (*Server, error)
 }
 
 func (s *Server) bind(folder string) error {
+	if err := refuseSwitch(folder); err != nil {
+		return err
+	}
 	if err := os.MkdirAll(folder, 0o700); err != nil {
 		return err
 	}

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
@@ -63,7 +62,7 @@ type Settings struct {
 	Set       map[string]Value[string] // only what the user gave: the policy has the defaults
 	Limit     Value[engine.Limit]
 	Exclusive Value[bool]
-	Record    Value[string] // an absolute path, or empty
+	Record    Value[string] // an absolute path, or empty for no recording
 	Control   Value[bool]
 	Log       Value[hclog.Level]
 
@@ -88,7 +87,7 @@ func Resolve(args Arguments, getenv func(string) string) (Settings, error) {
 		Policy:    pick(&r, said(PolicyLabel(args.Policy, args.Module)), EnvPolicy, policies.Default, verbatim),
 		Limit:     pick(&r, args.Limit, EnvLimit, engine.Limit{}, ParseLimit),
 		Exclusive: pick(&r, args.Exclusive, EnvExclusive, false, units.ParseBool),
-		Record:    pick(&r, parsed(&r, args.Record, filepath.Abs), EnvRecord, "", filepath.Abs),
+		Record:    pick(&r, parsed(&r, args.Record, parseRecord), EnvRecord, "", parseRecord),
 		Control:   pick(&r, args.Control, EnvControl, args.ControlByDefault, units.ParseBool),
 		Log:       pick(&r, parsed(&r, args.Log, parseLevel), EnvLog, hclog.Warn, parseLevel),
 		Set:       map[string]Value[string]{},

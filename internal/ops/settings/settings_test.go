@@ -96,6 +96,36 @@ func TestRecordPathSurvivesChdir(t *testing.T) {
 	}
 }
 
+func TestRecordTakesNoSwitchForAFile(t *testing.T) {
+	folder := t.TempDir()
+	t.Chdir(folder)
+	for text, want := range map[string]string{
+		"off": "", "OFF": "", " Off ": "", "0": "", "false": "", "False": "", "no": "", "none": "", "None": "",
+		"./off": filepath.Join(folder, "off"), "./1": filepath.Join(folder, "1"), "off.gz": filepath.Join(folder, "off.gz"),
+	} {
+		if got := resolve(t, Arguments{}, environment{EnvRecord: text}).Record; got != (Value[string]{want, EnvRecord}) {
+			t.Errorf("%s=%q: got %v, want %q", EnvRecord, text, got, want)
+		}
+		s := resolve(t, Arguments{Record: text}, environment{EnvRecord: "/other"})
+		if s.Record != (Value[string]{want, FromArgument}) {
+			t.Errorf("argument %q: got %v, want %q", text, s.Record, want)
+		}
+		child, err := s.Variables()
+		if got := resolve(t, Arguments{}, child).Record.Value; err != nil || got != want || child[EnvRecord] == "" {
+			t.Errorf("argument %q: a child gets %q and records to %q, %v", text, child[EnvRecord], got, err)
+		}
+	}
+	for _, text := range []string{"on", "ON", "1", "true", "True", "yes"} {
+		_, ofVariable := Resolve(Arguments{}, environment{EnvRecord: text}.get)
+		_, ofArgument := Resolve(Arguments{Record: text}, environment{}.get)
+		for _, err := range []error{ofVariable, ofArgument} {
+			if !errors.Is(err, invalid.Err) || !strings.Contains(err.Error(), "is not a path") {
+				t.Errorf("%q: got %v, want bad input that asks for a path", text, err)
+			}
+		}
+	}
+}
+
 func TestChildGetsTheSameSettings(t *testing.T) {
 	parent := environment{EnvPolicy: "fraction", EnvSet: "fraction=.5", EnvExclusive: "1", EnvLimit: "1GiB"}
 	off := false

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,6 +72,18 @@ func exactSize(size uint64) string {
 		return fmt.Sprintf("%dMiB", size/units.MiB)
 	}
 	return strconv.FormatUint(size, 10)
+}
+
+// parseRecord makes the path absolute, since the program may change its folder before it first allocates.
+func parseRecord(text string) (string, error) {
+	path, err := units.ParseOutputPath(text)
+	if err != nil {
+		return "", fmt.Errorf("cannot record: %w", err)
+	}
+	if path == "" {
+		return "", nil
+	}
+	return filepath.Abs(path)
 }
 
 func parseLevel(text string) (hclog.Level, error) {
