@@ -8,8 +8,8 @@ import (
 	"text/tabwriter"
 
 	"github.com/hashicorp/go-hclog"
-	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 )
@@ -38,7 +38,7 @@ func plainLines(text string) string {
 
 func isTerminal(stream any) bool {
 	file, ok := stream.(*os.File)
-	return ok && isatty.IsTerminal(file.Fd())
+	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 // newLogger logs to standard error, from the level in GPUPOLICY_LOG or else from warnings up.
