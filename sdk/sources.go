@@ -4,12 +4,15 @@ package sdk
 
 import (
 	"embed"
-
-	"github.com/gpupolicy/gpupolicy/internal/sdksource"
+	"io/fs"
 )
 
 //go:embed *.go internal policytest c rust/Cargo.toml rust/src
 var sources embed.FS
 
-// Only this folder can embed its files, and only "gpupolicy new" wants them.
-func init() { sdksource.Files = sources }
+// Sources returns the source files of the SDKs: Go's at the root, Rust's under
+// rust/ and C's under c/. "gpupolicy new" copies them into a project, so that it
+// builds with no network. Which files there are may change with any release.
+//
+// A policy cannot call Sources: it is left out of Wasm builds, and of that copy.
+func Sources() fs.FS { return sources }

@@ -14,8 +14,7 @@ import (
 	"strings"
 	"text/template"
 
-	"github.com/gpupolicy/gpupolicy/internal/sdksource"
-	_ "github.com/gpupolicy/gpupolicy/sdk" // sets sdksource.Files
+	"github.com/gpupolicy/gpupolicy/sdk"
 )
 
 // Every template ends in .tmpl, so that Go's tools pass over the Go ones.
@@ -101,9 +100,9 @@ func render(name string, language Language) (files, error) {
 // sdkFiles is one language's SDK, standing alone.
 func sdkFiles(language Language) (files, error) {
 	if language != Go {
-		return readTree(sdksource.Files, string(language))
+		return readTree(sdk.Sources(), string(language))
 	}
-	found, err := readTree(sdksource.Files, ".")
+	found, err := readTree(sdk.Sources(), ".")
 	maps.DeleteFunc(found, func(name string, _ []byte) bool {
 		return path.Ext(name) != ".go" || strings.HasSuffix(name, "_test.go") || name == "sources.go"
 	})
