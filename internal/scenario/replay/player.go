@@ -11,7 +11,6 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/alloc"
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
-	"github.com/gpupolicy/gpupolicy/internal/gpu/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
 )
 
@@ -23,7 +22,7 @@ type player struct {
 	engine *alloc.Engine
 	card   card
 	device int
-	clock  *simgpu.Clock
+	clock  *sleepClock
 	result *Result
 
 	line   int // of the step in hand
@@ -331,6 +330,7 @@ func (p *player) unpin(g *group, stream engine.Stream, busy time.Duration) error
 
 // sleep stops at each of the timeline's buckets, to see what ticks gave back.
 func (p *player) sleep(d time.Duration) {
+	p.clock.beginSleep(d)
 	for {
 		slice := p.result.Timeline.slice(d)
 		p.clock.Advance(slice)
@@ -358,7 +358,7 @@ func (p *player) swap(choice trace.Choice) error {
 	if err != nil {
 		return err
 	}
-	err = p.engine.Swap(p.ctx, policy)
+	err = p.engine.Swap(p.ctx, watchedPolicy{policy, p.clock})
 	if fault := (*engine.PolicyError)(nil); errors.As(err, &fault) {
 		return p.mishap(err)
 	}

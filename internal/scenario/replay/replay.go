@@ -115,12 +115,13 @@ func Run(ctx context.Context, t *trace.Trace, options Options) (*Result, error) 
 
 func runOn(ctx context.Context, on card, t *trace.Trace, options Options, result *Result) (*Result, error) {
 	p := &player{Options: options, ctx: ctx, trace: t, card: on, result: result, streams: map[uint64]engine.Stream{}}
-	p.device, p.clock = on.ordinal(), on.clock()
+	p.device = on.ordinal()
+	p.clock = &sleepClock{Clock: on.clock(), totals: func() engine.Totals { return p.engine.Totals(p.device) }}
 	if options.Timeline {
 		result.Timeline = newTimeline(t)
 	}
 	setup := engine.Options{
-		Driver: on.driver(), Clock: p.clock, Policy: options.Policy, Logger: options.Logger,
+		Driver: on.driver(), Clock: p.clock, Policy: watchedPolicy{options.Policy, p.clock}, Logger: options.Logger,
 		Exclusive: options.Exclusive || t.Exclusive, Strict: options.Test,
 	}
 	if options.Limit != nil {

@@ -23,7 +23,7 @@ const (
 	maxStreams     = 1 << 16 // at one time
 	maxSites       = 1 << 16 // later source lines are shown as unknown
 	maxEvents      = 1 << 25 // of a profiler trace, which must be sorted
-	// Policies tick through every virtual second, so time is not free.
+	// Virtual time is not free: a replay runs every tick of a policy whose ticks have an effect.
 	maxDuration = 100 * day
 	maxGap      = day // a longer one between two recorded events is a clock that was set
 )

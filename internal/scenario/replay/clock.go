@@ -1,0 +1,113 @@
+package replay
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/simgpu"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
+)
+
+// resolution bounds how late a sleepClock fires a timer: by less than one part
+// in this many of the time since the last effect. It is finer than a plot's
+// Buckets, and leaves 5,000 ticks exact on either side of those that are left out.
+const resolution = 2500
+
+// A sleepClock is the engine's clock in a replay. It leaves out most ticks in
+// the middle of a long sleep: 100 days have 8.6 million ticks of a second, and
+// nearly all of them do nothing.
+//
+// It leaves ticks out by firing a timer a whole number of its periods late, so
+// the remaining ticks come at moments at which they would have come anyway. The
+// delay grows with the time since the last effect, and shrinks again towards the
+// end of the sleep, so that the next step finds the pool as exact ticks leave it.
+type sleepClock struct {
+	*simgpu.Clock
+	// totals reads the pool's figures. A timer that changes them has had an effect.
+	totals func() engine.Totals
+
+	// lastEffect and sleepEnd are readings of Elapsed. The start of a sleep counts as an effect.
+	lastEffect, sleepEnd time.Duration
+}
+
+// beginSleep says that no step comes for d. Outside a sleep, every timer is on time.
+func (c *sleepClock) beginSleep(d time.Duration) {
+	c.noteEffect()
+	c.sleepEnd = c.lastEffect + d
+}
+
+func (c *sleepClock) noteEffect() { c.lastEffect = c.Elapsed() }
+
+// AfterFunc decides on a delay only once the timer is due. The engine sets each
+// timer from inside the one before, whose effect is not known until it returns.
+func (c *sleepClock) AfterFunc(period time.Duration, f func()) (stop func()) {
+	var stopped atomic.Bool
+	cancel := c.Clock.AfterFunc(period, func() {
+		delay := c.delay(period)
+		if delay == 0 {
+			c.fire(f)
+			return
+		}
+		c.Clock.AfterFunc(delay, func() {
+			if !stopped.Load() {
+				c.fire(f)
+			}
+		})
+	})
+	return func() {
+		stopped.Store(true)
+		cancel()
+	}
+}
+
+// delay is how much longer a timer that is due now should wait.
+func (c *sleepClock) delay(period time.Duration) time.Duration {
+	now := c.Elapsed()
+	previous := now - period
+	gap := min(previous-c.lastEffect, c.sleepEnd-now) / resolution
+	if period <= 0 || gap < period {
+		return 0
+	}
+	return gap.Truncate(period) - period
+}
+
+func (c *sleepClock) fire(f func()) {
+	before := c.totals()
+	if f(); c.totals() != before {
+		c.noteEffect()
+	}
+}
+
+// A watchedPolicy tells the clock of the effects that the pool's totals do not show.
+type watchedPolicy struct {
+	engine.Policy
+	clock *sleepClock
+}
+
+func (p watchedPolicy) Start() (wire.Instance, error) {
+	instance, err := p.Policy.Start()
+	if err != nil {
+		return nil, err
+	}
+	return &watchedInstance{Instance: instance, clock: p.clock}, nil
+}
+
+type watchedInstance struct {
+	wire.Instance
+	clock *sleepClock
+
+	// As of the last tick.
+	answer   wire.Adjustment
+	hostHeld uint64
+}
+
+// Tick counts a fault, a new answer and a change in pinned host memory as effects.
+func (i *watchedInstance) Tick(pool *wire.Pool, answer *wire.Adjustment) (bool, error) {
+	decided, err := i.Instance.Tick(pool, answer)
+	if err != nil || *answer != i.answer || pool.HostHeld != i.hostHeld {
+		i.clock.noteEffect()
+	}
+	i.answer, i.hostHeld = *answer, pool.HostHeld
+	return decided, err
+}
