@@ -19,7 +19,7 @@ const (
 	hookShape    = "(i32, i32) -> i32"
 )
 
-// exportShapes is every function that the host knows of, with its signature.
+// exportShapes is every function that the sandbox knows of, with its signature.
 var exportShapes = map[string]string{
 	"_initialize":         "()",
 	marker:                "()",
@@ -46,7 +46,7 @@ func checkABI(module *wasmguard.Module) error {
 		return fmt.Errorf("it does not export %s, so it is not a policy: start one with gpupolicy new", marker)
 	}
 	for _, imported := range module.Imports {
-		if imported.Module != wasmvm.HostModule && versioned.MatchString(imported.Module) {
+		if imported.Module != wasmvm.ABIModule && versioned.MatchString(imported.Module) {
 			return newerABI(imported.Module)
 		}
 		if err := wasmvm.CheckImport(imported); err != nil {
@@ -78,7 +78,7 @@ func newerABI(name string) error {
 		versioned.FindStringSubmatch(name)[1], abiVersion)
 }
 
-// unknownHooks lists the exports that look like hooks and are none: misspelt, or of a later host.
+// unknownHooks lists the exports that look like hooks but are not: misspelt, or from a later gpupolicy.
 func unknownHooks(module *wasmguard.Module) []string {
 	var names []string
 	for name, export := range module.Exports {

@@ -156,8 +156,8 @@ func openInChild(b *testing.B, cache string) (seconds, cpu, bytes float64) {
 	return seconds, (child.ProcessState.UserTime() + child.ProcessState.SystemTime()).Seconds(), bytes
 }
 
-// openAndReport is the child's side.
-func openAndReport(cache string) error {
+// openAndMeasure is the child's side.
+func openAndMeasure(cache string) error {
 	began, before := time.Now(), residentBytes("VmRSS")
 	module, err := policies.Read(policies.Default)
 	if err != nil {

@@ -17,7 +17,7 @@ type Trial struct {
 	FuelLimit   uint64 `json:"fuel_limit"`
 	Memory      uint64 `json:"memory_bytes"`
 	MemoryLimit uint64 `json:"memory_limit_bytes"`
-	// Ignored are the exports that look like hooks and that this host never calls.
+	// Ignored are the exports that look like hooks but that this version never calls.
 	Ignored []string `json:"ignored_exports"`
 }
 

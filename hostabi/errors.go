@@ -43,7 +43,7 @@ type Fault struct {
 	Hook string
 	// Hash is the module's SHA-256, in hex.
 	Hash string
-	// Cause is what the host saw.
+	// Cause is what the sandbox saw.
 	Cause string
 	// Message is what the guest said, such as a panic's text. It may be empty.
 	Message string

@@ -8,7 +8,7 @@ import (
 	. "github.com/gpupolicy/gpupolicy/internal/testing/wasmtest"
 )
 
-// FuzzLoad holds that any file is refused, or answers, or faults: nothing else happens to the host.
+// FuzzLoad holds that any file is refused, or answers, or faults: nothing else happens to the process.
 func FuzzLoad(f *testing.F) {
 	f.Add(counter)
 	f.Add(Policy(

@@ -135,7 +135,7 @@ func (in *instance) declined(hook string, result wire.Result) error {
 	return in.fail(hook, causeFailed, units.Plain(failure.Message))
 }
 
-// trapped makes a fault of a trap. Any other error is the host's, and passes through.
+// trapped makes a fault of a trap. Any other error is the sandbox's own, and passes through.
 func (in *instance) trapped(hook string, err error) error {
 	var trap *wasmvm.Trap
 	if !errors.As(err, &trap) {

@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 
 func runTests(m *testing.M) (err error) {
 	if cache := os.Getenv(openVariable); cache != "" {
-		return openAndReport(cache)
+		return openAndMeasure(cache)
 	}
 	if scratchDir, err = os.MkdirTemp("", "hostabi"); err != nil {
 		return err

@@ -50,7 +50,7 @@ type Policy struct {
 var _ engine.Policy = (*Policy)(nil)
 
 // Load admits a module, and proves it and the settings by starting an instance.
-// It does not keep module. An error is ErrInvalid unless the host itself is at fault.
+// It does not keep module. An error is ErrInvalid unless the sandbox itself is at fault.
 func Load(module []byte, options Options) (*Policy, error) {
 	logger := options.Logger
 	if logger == nil {

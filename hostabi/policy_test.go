@@ -120,7 +120,7 @@ func TestEachCallHasItsOwnFuel(t *testing.T) {
 }
 
 // wazero keeps an allocation for every ref.func that runs, for as long as the instance lives.
-func TestAGuestCannotFillTheHostsHeap(t *testing.T) {
+func TestAGuestCannotFillTheGoHeap(t *testing.T) {
 	module := Policy(Hook("grow", Times(2, 1000, RefFunc(0), GlobalSet(0)), Const(0))).With(GlobalSection, Code{1, 0x70, 1}, NullFunc, End)
 	in := start(t, module.Bytes(), hostabi.Options{})
 	allocations := testing.AllocsPerRun(10, func() {
@@ -129,7 +129,7 @@ func TestAGuestCannotFillTheHostsHeap(t *testing.T) {
 		}
 	})
 	if allocations > 10 {
-		t.Errorf("one call made %v allocations in the host", allocations)
+		t.Errorf("one call made %v allocations on the Go heap", allocations)
 	}
 }
 

@@ -29,9 +29,9 @@ func (p *Policy) prepare(in *instance, learn func(*wire.Description) error) erro
 	if err := in.claimScratch(); err != nil {
 		return err
 	}
-	host := wire.HostCapabilities()
+	capabilities := wire.EngineCapabilities()
 	var declared wire.Description
-	if _, err := setUp(in, "describe", wire.EncodeCapabilities, &host, wire.DecodeDescription, &declared); err != nil {
+	if _, err := setUp(in, "describe", wire.EncodeCapabilities, &capabilities, wire.DecodeDescription, &declared); err != nil {
 		return err
 	}
 	if learn != nil {
@@ -40,7 +40,7 @@ func (p *Policy) prepare(in *instance, learn func(*wire.Description) error) erro
 		}
 	}
 	var active wire.Activation
-	decided, err := setUp(in, "init", wire.EncodeSetup, &wire.Setup{Host: host, Values: p.values}, wire.DecodeActivation, &active)
+	decided, err := setUp(in, "init", wire.EncodeSetup, &wire.Setup{Host: capabilities, Values: p.values}, wire.DecodeActivation, &active)
 	for hook, export := range map[wire.Hooks]*export{
 		wire.HookReserve: &in.reserve, wire.HookGrow: &in.grow, wire.HookEvict: &in.evict,
 		wire.HookOOMRetry: &in.oomRetry, wire.HookTick: &in.tick,

@@ -93,7 +93,7 @@ func TestInitRejectsSettingsInItsOwnWords(t *testing.T) {
 	})
 }
 
-func TestLogLinesAndLastWordsReachTheHost(t *testing.T) {
+func TestLogLinesAndLastWordsReachTheSandbox(t *testing.T) {
 	each(t, probes, func(t *testing.T, g testGuest) {
 		var log strings.Builder
 		_, instance := g.start(t, hostabi.Options{Logger: hclog.New(&hclog.LoggerOptions{Output: &log})})

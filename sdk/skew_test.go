@@ -17,19 +17,19 @@ import (
 
 var le = binary.LittleEndian
 
-// A bareHost calls a probe with bytes of a test's choosing, as an older or a later host would write them.
-type bareHost struct {
+// A bareSandbox calls a probe with bytes of a test's choosing, as an older or a later sandbox would write them.
+type bareSandbox struct {
 	t       *testing.T
 	module  api.Module
 	scratch uint32
 }
 
-func newBareHost(t *testing.T, module []byte) *bareHost {
+func newBareSandbox(t *testing.T, module []byte) *bareSandbox {
 	ctx := context.Background()
 	runtime := wazero.NewRuntimeWithConfig(ctx, wazero.NewRuntimeConfigInterpreter())
 	t.Cleanup(func() { _ = runtime.Close(ctx) })
 	wasi_snapshot_preview1.MustInstantiate(ctx, runtime)
-	h := &bareHost{t: t}
+	h := &bareSandbox{t: t}
 	_, err := runtime.NewHostModuleBuilder("gpupolicy_v1").
 		NewFunctionBuilder().WithFunc(func(_, _, _ uint32) {}).Export("log").Instantiate(ctx)
 	h.check(err)
@@ -46,15 +46,15 @@ func newBareHost(t *testing.T, module []byte) *bareHost {
 	return h
 }
 
-func (h *bareHost) check(err error) {
+func (h *bareSandbox) check(err error) {
 	h.t.Helper()
 	if err != nil {
 		h.t.Fatal(err)
 	}
 }
 
-// call puts the question first and the reply after it, the other way round from today's host.
-func (h *bareHost) call(name string, write func(in []byte)) []byte {
+// call puts the question first and the reply after it, the other way round from today's sandbox.
+func (h *bareSandbox) call(name string, write func(in []byte)) []byte {
 	h.t.Helper()
 	const replyAt = wire.ScratchBytes - wire.ReplyBytes
 	in, _ := h.module.Memory().Read(h.scratch, replyAt)
@@ -99,7 +99,7 @@ func spreadClients(in []byte, size, stride uint32) {
 	le.PutUint32(list[8:], stride)
 }
 
-func TestGuestsReadTheRecordsOfOlderAndLaterHosts(t *testing.T) {
+func TestGuestsReadTheRecordsOfOlderAndLaterSandboxes(t *testing.T) {
 	clients := []wire.Usage{{Name: "torch", Live: 5}, {Name: "cupy", Live: 6}}
 	pool := wire.Pool{Device: 1, Total: 9, Held: 8, Restored: 7, Clients: clients}
 	request := wire.Request{Size: 4, Missing: 3, PageSize: 2, Client: "cupy", Evictable: true}
@@ -117,7 +117,7 @@ func TestGuestsReadTheRecordsOfOlderAndLaterHosts(t *testing.T) {
 		{"shorter elements", func(in []byte) { spreadClients(in, usageLiveAt, usageLiveAt) }, bareClients, request},
 	}
 	each(t, probes, func(t *testing.T, g testGuest) {
-		h := newBareHost(t, g.bytes(t))
+		h := newBareSandbox(t, g.bytes(t))
 		grow := func(p *wire.Pool, r *wire.Request, skew func([]byte)) (growth wire.Growth) {
 			out := h.call("grow", func(in []byte) { h.check(wire.EncodeRequest(in, p, r)); skew(in) })
 			h.check(wire.DecodeGrowth(out, &growth))
@@ -141,6 +141,6 @@ func TestGuestsReadTheRecordsOfOlderAndLaterHosts(t *testing.T) {
 		if want := retry(&wire.Shortage{Short: 1}, unchanged); got != want {
 			t.Errorf("with no nested record: got %+v, want %+v", got, want)
 		}
-		retry(&wire.Shortage{Cause: 1000}, unchanged) // a later host's cause is no fault
+		retry(&wire.Shortage{Cause: 1000}, unchanged) // a later engine's cause is no fault
 	})
 }

@@ -16,8 +16,8 @@ import (
 
 func init() { addCommand(groupWrite, newCheckCommand()) }
 
-// A checkReport has no description or trial if the module did not load.
-type checkReport struct {
+// A checkResult has no description or trial if the module did not load.
+type checkResult struct {
 	File  string `json:"file"`
 	OK    bool   `json:"ok"`
 	Error string `json:"error,omitempty"`
@@ -40,15 +40,15 @@ The exit code is 2 if the module is refused or a hook faults.`,
 	}
 	asJSON, settings := jsonFlag(cmd), setFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		report, err := checkPolicy(args[0], hostabi.Options{Settings: settings, Logger: newLogger(cmd)})
-		if report.OK = err == nil; !report.OK {
-			report.Error = err.Error()
+		result, err := checkPolicy(args[0], hostabi.Options{Settings: settings, Logger: newLogger(cmd)})
+		if result.OK = err == nil; !result.OK {
+			result.Error = err.Error()
 		}
 		switch {
 		case *asJSON:
-			return cmp.Or(printJSON(cmd, report), err)
-		case report.Description != nil:
-			return cmp.Or(printCheck(cmd.OutOrStdout(), report), err)
+			return cmp.Or(printJSON(cmd, result), err)
+		case result.Description != nil:
+			return cmp.Or(printCheck(cmd.OutOrStdout(), result), err)
 		}
 		return err
 	}
@@ -68,10 +68,10 @@ func loadNamedPolicy(nameOrPath string, options hostabi.Options) (*hostabi.Polic
 	return policy, err
 }
 
-func checkPolicy(file string, options hostabi.Options) (checkReport, error) {
+func checkPolicy(file string, options hostabi.Options) (checkResult, error) {
 	policy, err := loadNamedPolicy(file, options)
 	if err != nil {
-		return checkReport{File: file}, err
+		return checkResult{File: file}, err
 	}
 	defer policy.Close()
 	description := policy.Description()
@@ -79,10 +79,10 @@ func checkPolicy(file string, options hostabi.Options) (checkReport, error) {
 	if err != nil {
 		err = badInput(fmt.Errorf("%s: it loads, but faults on a sample question: %w", file, err))
 	}
-	return checkReport{File: file, Description: &description, Trial: &trial}, err
+	return checkResult{File: file, Description: &description, Trial: &trial}, err
 }
 
-func printCheck(out io.Writer, r checkReport) error {
+func printCheck(out io.Writer, r checkResult) error {
 	table := newTable(out)
 	fmt.Fprintf(table, "name\t%s\n", r.Name)
 	if r.Help != "" {
@@ -105,7 +105,7 @@ func printCheck(out io.Writer, r checkReport) error {
 	return cmp.Or(table.Flush(), printPolicySettings(out, r.Settings))
 }
 
-func fuelByHook(r checkReport) string {
+func fuelByHook(r checkResult) string {
 	var parts []string
 	for _, step := range append([]string{"start"}, r.Hooks...) {
 		if fuel, ran := r.Fuel[step]; ran {

@@ -16,7 +16,7 @@ import (
 
 func init() { addCommand(groupOperate, newDoctorCommand()) }
 
-type doctorReport struct {
+type diagnosis struct {
 	doctor.Machine
 	doctor.Setup
 }
@@ -37,22 +37,22 @@ run here. Settings that no pool would start with give exit code 2.`,
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		report := doctorReport{doctor.ExamineMachine(), doctor.ExamineSetup(settings.Arguments{ControlByDefault: true})}
+		found := diagnosis{doctor.ExamineMachine(), doctor.ExamineSetup(settings.Arguments{ControlByDefault: true})}
 		var err error
 		if *asJSON {
-			err = printJSON(cmd, report)
+			err = printJSON(cmd, found)
 		} else {
-			err = printDoctorReport(cmd.OutOrStdout(), report)
+			err = printDiagnosis(cmd.OutOrStdout(), found)
 		}
-		if err == nil && report.Problem != "" {
-			return badInput(errors.New(report.Problem))
+		if err == nil && found.Problem != "" {
+			return badInput(errors.New(found.Problem))
 		}
 		return err
 	}
 	return cmd
 }
 
-func printDoctorReport(out io.Writer, report doctorReport) error {
+func printDiagnosis(out io.Writer, found diagnosis) error {
 	table := newTable(out)
 	// row writes a name and its finding, which may come from the driver or the environment.
 	row := func(name string, cells ...string) {
@@ -63,32 +63,32 @@ func printDoctorReport(out io.Writer, report doctorReport) error {
 	}
 
 	fmt.Fprintln(table, "Machine")
-	describeMachine(row, report.Machine)
-	for _, card := range report.Cards {
+	describeMachine(row, found.Machine)
+	for _, card := range found.Cards {
 		fmt.Fprintf(table, "\n%s\n", units.Plain(cardTitle(card)))
 		describeCard(row, card)
 	}
 
 	fmt.Fprintln(table, "\nSettings, and where each came from")
-	for _, entry := range report.Settings {
+	for _, entry := range found.Settings {
 		row(entry.Name, entry.Value, entry.From)
 	}
-	if report.Problem != "" {
-		row("problem", report.Problem)
+	if found.Problem != "" {
+		row("problem", found.Problem)
 	}
 
 	fmt.Fprintln(table, "\nUnder gpupolicy run")
-	for _, entry := range report.Run.Settings {
+	for _, entry := range found.Run.Settings {
 		row(entry.Name, entry.Value, entry.From)
 	}
-	if report.Run.Libraries != "" {
-		row("libraries", report.Run.Libraries)
+	if found.Run.Libraries != "" {
+		row("libraries", found.Run.Libraries)
 	}
-	for _, warning := range report.Run.Warnings {
+	for _, warning := range found.Run.Warnings {
 		row("warning", warning)
 	}
 
-	if !report.Usable {
+	if !found.Usable {
 		fmt.Fprintln(table, "\nNo GPU here can hold a pool. These work without one: compare, replay, fit, test, new, build and check.")
 	}
 	return table.Flush()

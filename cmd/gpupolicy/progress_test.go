@@ -10,12 +10,12 @@ func TestProgressWaitsAndErasesItself(t *testing.T) {
 	var out strings.Builder
 	var now time.Time
 	bar := &progress{out: &out, now: func() time.Time { return now }, due: now.Add(progressDelay)}
-	report := bar.task("replaying")
-	report(1, 100)
+	advance := bar.task("replaying")
+	advance(1, 100)
 	bar.clear()
 	now = now.Add(progressDelay)
-	report(25, 100)
-	report(26, 100)
+	advance(25, 100)
+	advance(26, 100)
 	now = now.Add(progressPeriod)
 	bar.task("reading")(3<<20, 0)
 	bar.clear()

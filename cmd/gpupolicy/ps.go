@@ -58,9 +58,9 @@ A row with no policy is a process with no pool, as NVML reports it.`,
 
 // A psMachine is what the pools and NVML say, joined by the cards' UUIDs.
 type psMachine struct {
-	Pools     []poolReport `json:"pools"`
-	Cards     []psCard     `json:"cards"`
-	NVMLError string       `json:"nvml_error,omitempty"`
+	Pools     []poolState `json:"pools"`
+	Cards     []psCard    `json:"cards"`
+	NVMLError string      `json:"nvml_error,omitempty"`
 }
 
 type psCard struct {
@@ -81,7 +81,7 @@ func surveyMachine(ctx context.Context) (psMachine, error) {
 		return psMachine{}, blameInput(err)
 	}
 	cards, err := nvml.Cards()
-	machine := joinCards(reportsOf(outcomes), cards, func(uuid string) []engine.Process {
+	machine := joinCards(statesOf(outcomes), cards, func(uuid string) []engine.Process {
 		users, usersErr := nvml.Processes(uuid)
 		err = cmp.Or(err, usersErr)
 		return users
@@ -92,7 +92,7 @@ func surveyMachine(ctx context.Context) (psMachine, error) {
 	return machine, nil
 }
 
-func joinCards(pools []poolReport, cards []nvml.Card, usersOf func(uuid string) []engine.Process) psMachine {
+func joinCards(pools []poolState, cards []nvml.Card, usersOf func(uuid string) []engine.Process) psMachine {
 	m := psMachine{Pools: pools, Cards: []psCard{}}
 	cards = slices.DeleteFunc(cards, func(card nvml.Card) bool { return card.Total == 0 })
 	for _, card := range cards {

@@ -17,7 +17,7 @@ func busyMachine(cards ...nvml.Card) psMachine {
 		stats.Name, stats.UUID, stats.Total = "H100", "GPU-b", 80*units.GiB
 		return &control.Status{Command: command, Devices: []control.Device{{Stats: stats}}}
 	}
-	return joinCards([]poolReport{
+	return joinCards([]poolState{
 		{PID: 100, Status: on("python 学習.py --epochs 100", engine.Stats{Policy: "fraction", Live: 10 * units.GiB, Held: 30 * units.GiB})},
 		{PID: 2000, Status: on("serve\x1b[2J", engine.Stats{
 			Policy: "spill", Live: 12 * units.GiB, Host: 2 * units.GiB, Held: 10 * units.GiB, Limit: 10 * units.GiB, PolicyFaults: 1,

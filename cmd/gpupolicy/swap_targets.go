@@ -13,7 +13,7 @@ import (
 )
 
 // A steering is what swap, trim and limit share: a PID or --all, at most one
-// argument after it, and a report of each pool's outcome.
+// argument after it, and printing each pool's outcome.
 type steering struct {
 	cmd         *cobra.Command
 	all, asJSON *bool
@@ -62,32 +62,32 @@ func (s steering) pools(args []string) ([]control.Endpoint, error) {
 	return pools, blameInput(err)
 }
 
-// A poolReport is one pool's state, or why it is not known or was not changed.
-type poolReport struct {
+// A poolState is one pool's state, or why it is not known or was not changed.
+type poolState struct {
 	PID  int `json:"pid"`
 	Pool int `json:"pool"`
 	*control.Status
 	Error string `json:"error,omitempty"`
 }
 
-func reportsOf(outcomes []control.Outcome) []poolReport {
-	reports := make([]poolReport, len(outcomes))
+func statesOf(outcomes []control.Outcome) []poolState {
+	states := make([]poolState, len(outcomes))
 	for i, outcome := range outcomes {
-		reports[i] = poolReport{PID: outcome.Endpoint.PID, Pool: outcome.Endpoint.Pool}
+		states[i] = poolState{PID: outcome.Endpoint.PID, Pool: outcome.Endpoint.Pool}
 		if outcome.Err != nil {
-			reports[i].Error = outcome.Err.Error()
+			states[i].Error = outcome.Err.Error()
 		} else {
-			reports[i].Status = &outcome.Status
+			states[i].Status = &outcome.Status
 		}
 	}
-	return reports
+	return states
 }
 
 // apply changes every pool, whatever becomes of the others, and describes each device after it.
 func (s steering) apply(pools []control.Endpoint, change func(control.Endpoint) (control.Status, error), describe func(control.Device) string) error {
 	outcomes := control.Each(pools, change)
 	if *s.asJSON {
-		return errors.Join(printJSON(s.cmd, map[string]any{"pools": reportsOf(outcomes)}), failuresOf(outcomes))
+		return errors.Join(printJSON(s.cmd, map[string]any{"pools": statesOf(outcomes)}), failuresOf(outcomes))
 	}
 	out := s.cmd.OutOrStdout()
 	for _, outcome := range outcomes {

@@ -140,8 +140,8 @@ func TestOperatorSteersJobs(t *testing.T) {
 		`last out-of-memory report\n.*cannot allocate 64.0 MiB`)
 
 	stdout, _ := o.run(0, "limit", "--all", "50%", "--json")
-	var report struct{ Pools []poolReport }
-	if err := json.Unmarshal([]byte(stdout), &report); err != nil || len(report.Pools) != 2 {
+	var listing struct{ Pools []poolState }
+	if err := json.Unmarshal([]byte(stdout), &listing); err != nil || len(listing.Pools) != 2 {
 		t.Errorf("%v:\n%s", err, stdout)
 	}
 	idle.hold(1025, "", "refused")

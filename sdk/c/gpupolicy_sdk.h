@@ -34,7 +34,7 @@
 #define GP_DAY (24 * GP_HOUR)
 
 // A value that a user may give, as in "--set step=1GiB". Declare it with one of
-// the macros below; the host lists it, checks it and parses it. A default is
+// the macros below; the sandbox lists it, checks it and parses it. A default is
 // written as a user would write it, and "" means none.
 typedef struct {
     gp_setting_type type;
@@ -68,13 +68,13 @@ typedef struct {
 // what must last longer. Those of a reply are read after the hook returns, so
 // they must not be local variables. In a reply a NULL string is an empty one.
 typedef struct {
-    // What reports call the policy, and a line on what it does.
+    // The policy's name in logs and output, and a line on what it does.
     const char *name, *help;
     gp_setting *settings[GP_MAX_SETTINGS];
 
     // Runs once, when the settings have their values and before any hook.
     // Returns NULL, or a message for the user that rejects the settings.
-    const char *(*init)(const gp_capabilities *host);
+    const char *(*init)(const gp_capabilities *engine);
     // Sets the terms: at a device's first use, after a swap, and when tick asks to replan.
     bool (*reserve)(const gp_pool *, gp_plan *);
     // Says how to back a request that lacks pages.
@@ -104,8 +104,8 @@ uint64_t gp_tag_live(const gp_pool *pool, const char *tag);
 // The next call overwrites the result's order.
 gp_victims gp_sorted(const gp_eviction *eviction, bool (*before)(const gp_candidate *a, const gp_candidate *b));
 
-// Write a line to the host's log: the message, or the message, a space and a
-// number. The host drops lines from a policy that logs too much.
+// Write a line to the engine's log: the message, or the message, a space and a
+// number. The sandbox drops lines from a policy that logs too much.
 void gp_log(gp_level level, const char *message);
 void gp_log_number(gp_level level, const char *message, uint64_t number);
 

@@ -46,7 +46,7 @@ static void *borrow(uint32_t count, uint32_t size) {
     return at;
 }
 
-// Returns the record, or, if an older host wrote it, its copy in whole with zeros after it.
+// Returns the record, or, if an older sandbox wrote it, its copy in whole with zeros after it.
 static const uint8_t *open_question(const uint8_t *record, uint8_t *whole, uint32_t known) {
     uint32_t size = get_u32(record);
     if (size >= known)
@@ -55,7 +55,7 @@ static const uint8_t *open_question(const uint8_t *record, uint8_t *whole, uint3
     return memcpy(whole, record, size);
 }
 
-// A nested record that an older host left out has offset 0, and reads as an empty one.
+// A nested record that an older sandbox left out has offset 0, and reads as an empty one.
 static const uint8_t *nested_area(const uint8_t *in, const uint8_t *field) {
     static const uint8_t empty[8] = {8};
     return get_u32(field) ? in : empty;

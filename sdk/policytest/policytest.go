@@ -25,10 +25,10 @@ import (
 )
 
 // Start gives the registered policy its settings, written as for --set, and runs
-// its Init. It ends the test if the host or the policy would reject them.
+// its Init. It ends the test if the sandbox or the policy would reject them.
 //
 // Every hook of the result can be called: one that the policy lacks has no
-// opinion. A reply that the host would count as a fault fails the test. The
+// opinion. A reply that the engine would count as a fault fails the test. The
 // policy's log lines go to the test's log.
 func Start(t testing.TB, settings map[string]string) sdk.Policy {
 	t.Helper()
@@ -59,7 +59,7 @@ func Check(settings map[string]string) error {
 }
 
 func checked(t testing.TB, policy sdk.Policy) sdk.Policy {
-	report := func(hook string, noOpinion bool, fault error) {
+	check := func(hook string, noOpinion bool, fault error) {
 		t.Helper()
 		if fault != nil && !noOpinion {
 			t.Errorf("the reply of %s is a fault: %v", hook, fault)
@@ -72,7 +72,7 @@ func checked(t testing.TB, policy sdk.Policy) sdk.Policy {
 			return sdk.Plan{NoOpinion: true}
 		}
 		plan := policy.Reserve(p)
-		report("Reserve", plan.NoOpinion, checkRules(plan.Rules))
+		check("Reserve", plan.NoOpinion, checkRules(plan.Rules))
 		return plan
 	}
 	whole.Evict = func(p *sdk.Pool, e *sdk.Eviction) sdk.Victims {
@@ -81,7 +81,7 @@ func checked(t testing.TB, policy sdk.Policy) sdk.Policy {
 			return sdk.Victims{NoOpinion: true}
 		}
 		victims := policy.Evict(p, e)
-		report("Evict", victims.NoOpinion, checkOrder(victims.Order, len(e.Candidates)))
+		check("Evict", victims.NoOpinion, checkOrder(victims.Order, len(e.Candidates)))
 		victims.Order = append([]uint32(nil), victims.Order...) // so that a test may hold two
 		return victims
 	}
@@ -92,7 +92,7 @@ func checked(t testing.TB, policy sdk.Policy) sdk.Policy {
 		}
 		recovery := policy.OOMRetry(p, s)
 		if recovery.Action > guest.LastAction {
-			report("OOMRetry", recovery.NoOpinion, fmt.Errorf("action %d is unknown", recovery.Action))
+			check("OOMRetry", recovery.NoOpinion, fmt.Errorf("action %d is unknown", recovery.Action))
 		}
 		return recovery
 	}

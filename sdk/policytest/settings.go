@@ -10,7 +10,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/sdk/internal/units"
 )
 
-// assign gives each declared setting its value, as the host does through init.
+// assign gives each declared setting its value, as the sandbox does through init.
 func assign(given map[string]string) error {
 	var names []string
 	for _, s := range guest.Settings {

@@ -15,8 +15,8 @@ static const gp_duration check_every = GP_MINUTE;
 
 static uint64_t ceiling_in_force;
 
-static const char *init(const gp_capabilities *host) {
-    (void)host;
+static const char *init(const gp_capabilities *engine) {
+    (void)engine;
     if (day.share == 0 || night.share == 0)
         return "day and night must each be above 0";
     if (day_starts.duration > GP_DAY || day_ends.duration > GP_DAY)

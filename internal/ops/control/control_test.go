@@ -23,28 +23,28 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 )
 
-// A ledger is a pool that only notes what it is told.
-type ledger struct {
+// A fakePool is a pool that only notes what it is told.
+type fakePool struct {
 	mu     sync.Mutex
 	orders []string
 	module []byte
 	tags   int
 }
 
-func (l *ledger) note(format string, args ...any) error {
+func (l *fakePool) note(format string, args ...any) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.orders = append(l.orders, fmt.Sprintf(format, args...))
 	return nil
 }
 
-func (l *ledger) String() string {
+func (l *fakePool) String() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return strings.Join(l.orders, "; ")
 }
 
-func (l *ledger) handlers() Handlers {
+func (l *fakePool) handlers() Handlers {
 	return Handlers{
 		Status: func() Status {
 			tags := map[string]engine.Usage{}
@@ -78,7 +78,7 @@ func must[T any](t *testing.T) func(T, error) T {
 }
 
 // bound is a server in a new folder, which adjust may change before it starts.
-func bound(t *testing.T, pool *ledger, adjust func(*Server)) Endpoint {
+func bound(t *testing.T, pool *fakePool, adjust func(*Server)) Endpoint {
 	t.Helper()
 	s := &Server{handlers: pool.handlers(), log: hclog.NewNullLogger(), patience: time.Minute}
 	if err := s.bind(filepath.Join(t.TempDir(), "sockets")); err != nil {
@@ -100,12 +100,12 @@ func wantBadInput(t *testing.T, err error, cause string) {
 }
 
 func TestSwapToAPolicyThatFaultsIsBadInput(t *testing.T) {
-	_, err := bound(t, &ledger{}, nil).Swap(t.Context(), "faulty", nil, nil)
+	_, err := bound(t, &fakePool{}, nil).Swap(t.Context(), "faulty", nil, nil)
 	wantBadInput(t, err, "faulted in reserve")
 }
 
 func TestOrdersArrive(t *testing.T) {
-	pool := &ledger{module: bytes.Repeat([]byte("\n\x00module"), 300_000)}
+	pool := &fakePool{module: bytes.Repeat([]byte("\n\x00module"), 300_000)}
 	e, ctx, status := bound(t, pool, nil), t.Context(), must[Status](t)
 	status(e.Swap(ctx, "mine.wasm", pool.module, map[string]string{"idle": "1s"}))
 	status(e.Trim(ctx))
@@ -124,7 +124,7 @@ func TestOrdersArrive(t *testing.T) {
 }
 
 func TestStatusKeepsTheLargestNames(t *testing.T) {
-	device := must[Status](t)(bound(t, &ledger{tags: maxNames + 10}, nil).Status(t.Context())).Devices[0]
+	device := must[Status](t)(bound(t, &fakePool{tags: maxNames + 10}, nil).Status(t.Context())).Devices[0]
 	if _, kept := device.Tags["10"]; !kept || len(device.Tags) != maxNames || device.NamesOmitted != 10 {
 		t.Errorf("%d tags, %d omitted", len(device.Tags), device.NamesOmitted)
 	}
@@ -144,7 +144,7 @@ func replyTo(t *testing.T, e Endpoint, raw string) error {
 }
 
 func TestBadMessagesChangeNothing(t *testing.T) {
-	pool := &ledger{}
+	pool := &fakePool{}
 	e := bound(t, pool, nil)
 	for raw, cause := range map[string]string{
 		"\x00\xff garbage\n":                                "not gpupolicy's",
@@ -167,7 +167,7 @@ func TestBadMessagesChangeNothing(t *testing.T) {
 
 func TestSilentClientsHoldUpNobody(t *testing.T) {
 	var server *Server
-	e := bound(t, &ledger{}, func(s *Server) { server, s.patience = s, time.Hour })
+	e := bound(t, &fakePool{}, func(s *Server) { server, s.patience = s, time.Hour })
 	for range maxClients - 1 {
 		conn := must[*net.UnixConn](t)(e.dial())
 		defer conn.Close()
@@ -177,7 +177,7 @@ func TestSilentClientsHoldUpNobody(t *testing.T) {
 }
 
 func TestSilentClientIsDropped(t *testing.T) {
-	conn := must[*net.UnixConn](t)(bound(t, &ledger{}, func(s *Server) { s.patience = time.Millisecond }).dial())
+	conn := must[*net.UnixConn](t)(bound(t, &fakePool{}, func(s *Server) { s.patience = time.Millisecond }).dial())
 	defer conn.Close()
 	if err := conn.SetDeadline(time.Now().Add(time.Minute)); err != nil {
 		t.Fatal(err)
@@ -191,7 +191,7 @@ func TestOnlyTheOwnerAndRootAreServed(t *testing.T) {
 	if !mayControl(1000, 1000) || !mayControl(0, 1000) || mayControl(1001, 1000) || mayControl(1000, 0) {
 		t.Error("mayControl admits the wrong users")
 	}
-	pool := &ledger{}
+	pool := &fakePool{}
 	e := bound(t, pool, func(s *Server) { s.self.owner++ })
 	if _, err := e.Trim(t.Context()); err == nil || !strings.Contains(err.Error(), "not by the folder's owner") {
 		t.Errorf("a client trusted another user's socket: %v", err)
@@ -239,7 +239,7 @@ func TestFolderMustBePrivate(t *testing.T) {
 		_, err := List([]string{folder})
 		wantBadInput(t, err, cause)
 	}
-	e := bound(t, &ledger{}, nil)
+	e := bound(t, &fakePool{}, nil)
 	for path, mode := range map[string]os.FileMode{e.path: 0o600, filepath.Dir(e.path): 0o700} {
 		if info := must[os.FileInfo](t)(os.Stat(path)); info.Mode().Perm() != mode {
 			t.Errorf("%s has mode %v", path, info.Mode())
@@ -260,8 +260,8 @@ func TestRootTrustsOnlyRightlyNamedFolders(t *testing.T) {
 
 func TestSeveralPoolsUnderALongPath(t *testing.T) {
 	folder := filepath.Join(t.TempDir(), strings.Repeat("long", 40))
-	first := must[*Server](t)(Listen(folder, new(ledger).handlers(), hclog.NewNullLogger()))
-	second := must[*Server](t)(Listen(folder, new(ledger).handlers(), hclog.NewNullLogger()))
+	first := must[*Server](t)(Listen(folder, new(fakePool).handlers(), hclog.NewNullLogger()))
+	second := must[*Server](t)(Listen(folder, new(fakePool).handlers(), hclog.NewNullLogger()))
 	outcomes := must[[]Outcome](t)(Survey(t.Context(), []string{folder}))
 	if len(outcomes) != 2 || outcomes[0].Status.Pool != 1 || outcomes[1].Status.Pool != 2 {
 		t.Errorf("got %+v", outcomes)

@@ -97,7 +97,7 @@ func parseLevel(text string) (hclog.Level, error) {
 	return level, nil
 }
 
-// An Entry is one setting as a report shows it. A policy's own are named "set.KEY".
+// An Entry is one setting as status and doctor show it. A policy's own are named "set.KEY".
 type Entry struct {
 	Name  string `json:"name"`
 	Value string `json:"value"`

@@ -43,9 +43,9 @@ func compareWithOriginal(t rapid.TB, file []byte) error {
 	if err != nil {
 		return err
 	}
-	metered, meteredErr := newTestHost(rewritten, 2_000_000)
+	metered, meteredErr := newTestSandbox(rewritten, 2_000_000)
 	defer metered.close()
-	original, originalErr := newTestHost(m.SafeForWazero(), 0)
+	original, originalErr := newTestSandbox(m.SafeForWazero(), 0)
 	defer original.close()
 	if (meteredErr == nil) != (originalErr == nil) {
 		t.Fatalf("validity differs:\noriginal: %v\nmetered: %v", originalErr, meteredErr)

@@ -12,12 +12,12 @@ import (
 )
 
 // run meters the module and calls its export "main".
-func run(t rapid.TB, module Module, budget int64, argument uint64) (*testHost, []uint64, error) {
+func run(t rapid.TB, module Module, budget int64, argument uint64) (*testSandbox, []uint64, error) {
 	metered, err := admit(module.Bytes())
 	if err != nil {
 		t.Fatal(err)
 	}
-	h, err := newTestHost(metered, budget)
+	h, err := newTestSandbox(metered, budget)
 	defer h.close()
 	if err == nil {
 		err = h.start()

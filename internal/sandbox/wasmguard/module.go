@@ -11,7 +11,7 @@
 // breaks a valid module nor mends an invalid one.
 //
 // The result imports one more function, Refuel, and calls it when either counter
-// is below zero. The host then sets a new Slice of fuel, or ends the call.
+// is below zero. Package wasmvm then sets a new Slice of fuel, or ends the call.
 package wasmguard
 
 import (

@@ -26,8 +26,8 @@ var (
 	errTooDeep   = errors.New("too deep")
 )
 
-// A testHost runs one module on plain wazero, metered or not, and notes all that the module does.
-type testHost struct {
+// A testSandbox runs one module on plain wazero, metered or not, and notes all that the module does.
+type testSandbox struct {
 	runtime  wazero.Runtime
 	compiled wazero.CompiledModule
 	module   api.Module
@@ -38,9 +38,9 @@ type testHost struct {
 	events        []string
 }
 
-func newTestHost(file []byte, budget int64) (h *testHost, err error) {
+func newTestSandbox(file []byte, budget int64) (h *testSandbox, err error) {
 	config := wazero.NewRuntimeConfig().WithMemoryLimitPages(wasmguard.MaxMemoryBytes / pageBytes)
-	h = &testHost{runtime: wazero.NewRuntimeWithConfig(context.Background(), config), budget: budget}
+	h = &testSandbox{runtime: wazero.NewRuntimeWithConfig(context.Background(), config), budget: budget}
 	defer func() {
 		if cause := recover(); cause != nil { // as package wasmvm does
 			err = fmt.Errorf("wazero panicked: %v", cause)
@@ -50,14 +50,14 @@ func newTestHost(file []byte, budget int64) (h *testHost, err error) {
 	return h, err
 }
 
-func (h *testHost) close() { _ = h.runtime.Close(context.Background()) }
+func (h *testSandbox) close() { _ = h.runtime.Close(context.Background()) }
 
-func (h *testHost) note(format string, args ...any) {
+func (h *testSandbox) note(format string, args ...any) {
 	h.events = append(h.events, fmt.Sprintf(format, args...))
 }
 
 // start gives each import a stand-in that returns zeros, and instantiates the module.
-func (h *testHost) start() error {
+func (h *testSandbox) start() error {
 	ctx := context.Background()
 	builders := map[string]wazero.HostModuleBuilder{}
 	for _, imported := range h.compiled.ImportedFunctions() {
@@ -87,7 +87,7 @@ func (h *testHost) start() error {
 	return err
 }
 
-func (h *testHost) refuel(module api.Module) {
+func (h *testSandbox) refuel(module api.Module) {
 	h.drain(module)
 	if h.burnt > h.budget {
 		h.stopped = errOutOfFuel
@@ -101,7 +101,7 @@ func (h *testHost) refuel(module api.Module) {
 }
 
 // drain counts what was burnt of the slice, and sets a new one.
-func (h *testHost) drain(module api.Module) {
+func (h *testSandbox) drain(module api.Module) {
 	fuel := module.ExportedGlobal(wasmguard.FuelGlobal).(api.MutableGlobal)
 	slice := wasmguard.Slice - int64(int32(fuel.Get()))
 	h.burnt, h.longestSlice = h.burnt+slice, max(h.longestSlice, slice)
@@ -109,7 +109,7 @@ func (h *testHost) drain(module api.Module) {
 }
 
 // call passes argument for each number, and null for each reference.
-func (h *testHost) call(name string, argument uint64) ([]uint64, error) {
+func (h *testSandbox) call(name string, argument uint64) ([]uint64, error) {
 	function := h.module.ExportedFunction(name)
 	var params []uint64
 	for _, t := range function.Definition().ParamTypes() {
@@ -155,7 +155,7 @@ func visible(types []api.ValueType, stack []uint64) (values []uint64) {
 }
 
 // exercise starts the module and calls its exports in order, until one is stopped or the most calls are made.
-func (h *testHost) exercise(m *wasmguard.Module, names []string, most int) (calls int) {
+func (h *testSandbox) exercise(m *wasmguard.Module, names []string, most int) (calls int) {
 	if err := h.start(); err != nil {
 		h.note("did not start")
 		return 0
@@ -186,7 +186,7 @@ func (h *testHost) exercise(m *wasmguard.Module, names []string, most int) (call
 	return calls
 }
 
-func (h *testHost) memorySum() uint32 {
+func (h *testSandbox) memorySum() uint32 {
 	for name := range h.compiled.ExportedMemories() {
 		memory := h.module.ExportedMemory(name)
 		bytes, _ := memory.Read(0, min(memory.Size(), 2*pageBytes))

@@ -40,7 +40,7 @@ func soundModules() map[string][]byte {
 		"slices": moduleOf(unary("count", Times(1, 50_000, GlobalGet(0), Const(3), Add, GlobalSet(0)), GlobalGet(0))),
 		"imports and a start": moduleOf(
 			Func{Code: Seq(Const(1), Const(2), Const(3), Call(0))}, unary("log", Get(0), Get(0), Get(0), Call(0), Call(1), Const(0)),
-		).Importing("host", "log", TypeLog).With(StartSection, U32(1)),
+		).Importing("test", "log", TypeLog).With(StartSection, U32(1)),
 		"memory": moduleOf(
 			unary("fill", Const(8), Const(0x55), Get(0), MemoryFill, Const(100), Const(8), Const(4), MemoryCopy, Const(100), Load),
 			unary("init", Const(32), Const(0), Get(0), Code{0xfc, 8, 1, 0, 0xfc, 9, 1}, Const(32), Load),
@@ -55,7 +55,7 @@ func soundModules() map[string][]byte {
 			unary("c bulk", Const(0), RefFunc(1), Get(0), TableFill, Const(4), Const(0), Const(1), Code{0xfc, 12, 1, 0, 0xfc, 13, 1},
 				Const(5), Const(4), Get(0), Code{0xfc, 14, 0, 0}, Const(4), Const(5), indirect),
 			unary("d grow", NullFunc, Get(0), TableGrow, Code{0xfc, 16, 0}, Add),
-		).Importing("host", "unused", TypeVoid).With(TableSection, table).With(ElementSection, Vector(
+		).Importing("test", "unused", TypeVoid).With(TableSection, table).With(ElementSection, Vector(
 			Seq(Code{0}, Const(0), End, Vector(U32(1))),
 			Seq(Code{5, funcref}, Vector(Seq(RefFunc(1), End), Seq(NullFunc, End))),
 			Seq(Code{2, 0}, Const(7), End, Code{0}, Vector(U32(0))),

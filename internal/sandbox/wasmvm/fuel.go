@@ -23,7 +23,7 @@ const (
 type tank struct {
 	slice    api.MutableGlobal
 	depth    api.Global
-	reserve  int64 // the call's fuel, less the slices handed out and what host calls cost
+	reserve  int64 // the call's fuel, less the slices handed out and what calls to imports cost
 	nextLook int64 // at the clock, once reserve is below it
 	timed    bool  // the call is a long one, and its goroutine keeps to one thread
 	deadline time.Duration

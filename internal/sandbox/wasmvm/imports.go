@@ -13,37 +13,37 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
-// HostModule is where a guest imports log from.
-const HostModule = "gpupolicy_v1"
+// ABIModule is where a guest imports log from.
+const ABIModule = "gpupolicy_v1"
 
-// The fuel of a call to the host, and of each byte that the host reads or writes for it.
+// The fuel of a call to an import, and of each byte of the guest's memory that the import reads or writes.
 const (
-	hostCallCost = 500
-	hostByteCost = 8
+	importCallCost = 500
+	importByteCost = 8
 )
 
-// A hostFunction takes its parameters from stack, and leaves its result at stack[0].
-type hostFunction struct {
+// An importedFunction takes its parameters from stack, and leaves its result at stack[0].
+type importedFunction struct {
 	params, results string // 'i' for each i32, 'I' for each i64
 	run             func(m *Machine, stack []uint64)
 }
 
-var hostModules = map[string]map[string]hostFunction{
-	HostModule: {"log": {"iii", "", (*Machine).hostLog}},
+var importable = map[string]map[string]importedFunction{
+	ABIModule:  {"log": {"iii", "", (*Machine).importedLog}},
 	wasiModule: wasiFunctions,
 }
 
-func (f hostFunction) signature() wasmguard.Signature {
+func (f importedFunction) signature() wasmguard.Signature {
 	codes := strings.NewReplacer("i", "\x7f", "I", "\x7e")
 	return wasmguard.Signature{Params: []byte(codes.Replace(f.params)), Results: []byte(codes.Replace(f.results))}
 }
 
-// CheckImport says why the host cannot provide an import, if it cannot.
+// CheckImport says why the sandbox cannot provide an import, if it cannot.
 func CheckImport(wanted wasmguard.Import) error {
 	name := wanted.Module + "." + wanted.Name
-	provided, known := hostModules[wanted.Module][wanted.Name]
+	provided, known := importable[wanted.Module][wanted.Name]
 	if !known {
-		return fmt.Errorf("it imports %.128q, which is unknown: a policy may import only %s.log and WASI preview 1", name, HostModule)
+		return fmt.Errorf("it imports %.128q, which is unknown: a policy may import only %s.log and WASI preview 1", name, ABIModule)
 	}
 	if want := provided.signature().String(); wanted.Signature.String() != want {
 		return fmt.Errorf("it imports %s as %s, but that is %s", name, wanted.Signature, want)
@@ -56,10 +56,10 @@ func provideImports(ctx context.Context, runtime wazero.Runtime, guest wazero.Co
 	builders := map[string]wazero.HostModuleBuilder{}
 	for _, imported := range guest.ImportedFunctions() {
 		module, name, _ := imported.Import()
-		function, known := hostModules[module][name]
+		function, known := importable[module][name]
 		call := func(ctx context.Context, _ api.Module, stack []uint64) {
 			m := ctx.Value(machineKey{}).(*Machine)
-			m.charge(hostCallCost)
+			m.charge(importCallCost)
 			function.run(m, stack)
 		}
 		if module == wasmguard.MeterModule {
@@ -89,13 +89,13 @@ func (m *Machine) view(at, length uint64) []byte {
 	if at+length > uint64(len(m.memory.bytes)) {
 		stop("it gave the host %d bytes at %#x, which lie outside its memory", length, at)
 	}
-	m.charge(hostByteCost * int64(length))
+	m.charge(importByteCost * int64(length))
 	return m.memory.bytes[at : at+length]
 }
 
 func i32(value uint64) uint64 { return uint64(uint32(value)) }
 
-func (m *Machine) hostLog(stack []uint64) {
+func (m *Machine) importedLog(stack []uint64) {
 	levels := [...]hclog.Level{
 		wire.LevelDebug: hclog.Debug, wire.LevelInfo: hclog.Info, wire.LevelWarn: hclog.Warn, wire.LevelError: hclog.Error,
 	}

@@ -1,5 +1,5 @@
 // Package wasmvm compiles and runs modules that package wasmguard has admitted.
-// It is the host's half of the metering, and all of the world that a guest can reach.
+// It supplies the fuel that metered code spends, and every function that a guest can import.
 package wasmvm
 
 import (
@@ -18,7 +18,7 @@ import (
 // A Machine is one instance of a Program, for one goroutine at a time.
 // After a *Trap its state is unknown: close it.
 type Machine struct {
-	ctx     context.Context // carries the Machine to the host's functions
+	ctx     context.Context // carries the Machine to the imported functions
 	program *Program
 	module  api.Module
 	memory  linearMemory
@@ -34,7 +34,7 @@ type machineKey struct{}
 
 // Start makes an instance and runs its start section. The error is a *Trap if the module is to blame.
 func (p *Program) Start(log *Log) (*Machine, error) {
-	// Untouched pages cost nothing, growth never copies, and none of it swells the host's Go heap.
+	// Map the largest memory at once: untouched pages cost nothing, growth never copies, and it stays off the Go heap.
 	mapping, err := unix.Mmap(-1, 0, wasmguard.MaxMemoryBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
 	if err != nil {
 		return nil, fmt.Errorf("cannot map a policy's memory: %w", err)

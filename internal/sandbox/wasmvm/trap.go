@@ -18,7 +18,7 @@ type Trap struct {
 
 func (t *Trap) Error() string { return t.Cause }
 
-// stop ends the guest's call from inside a host function: wazero turns the panic into that call's error.
+// stop ends the guest's call from inside an imported function: wazero turns the panic into that call's error.
 func stop(format string, args ...any) {
 	panic(&Trap{Cause: fmt.Sprintf(format, args...)})
 }

@@ -20,7 +20,7 @@ const (
 
 var le = binary.LittleEndian
 
-var wasiFunctions = map[string]hostFunction{
+var wasiFunctions = map[string]importedFunction{
 	"args_get":          answering("ii", errnoSuccess),
 	"args_sizes_get":    {"ii", "i", (*Machine).noStrings},
 	"environ_get":       answering("ii", errnoSuccess),
@@ -70,11 +70,11 @@ var wasiFunctions = map[string]hostFunction{
 	"sock_shutdown":           noFile("ii"),
 }
 
-func answering(params string, errno uint64) hostFunction {
-	return hostFunction{params, "i", func(_ *Machine, stack []uint64) { stack[0] = errno }}
+func answering(params string, errno uint64) importedFunction {
+	return importedFunction{params, "i", func(_ *Machine, stack []uint64) { stack[0] = errno }}
 }
 
-func noFile(params string) hostFunction { return answering(params, errnoBadFile) }
+func noFile(params string) importedFunction { return answering(params, errnoBadFile) }
 
 func (m *Machine) noStrings(stack []uint64) {
 	clear(m.view(stack[0], 4))

@@ -12,8 +12,8 @@ var le = binary.LittleEndian
 // recordAlign divides every record's size and offset, so that guests may read fields in place.
 const recordAlign = 8
 
-// HostCapabilities is what this host understands.
-func HostCapabilities() Capabilities {
+// EngineCapabilities is what this version of the engine understands.
+func EngineCapabilities() Capabilities {
 	return Capabilities{Hooks: allHooks, LastAction: lastAction, LastPlacement: lastPlacement, MaxRules: MaxRules}
 }
 

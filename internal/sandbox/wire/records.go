@@ -1,7 +1,7 @@
 // Package wire describes the records that the engine and a policy exchange.
 //
 // The declarations in this file are the one description of ABI 1's decision
-// records: the host's codec and the three SDKs are generated from them. Add
+// records: the sandbox's codec and the three SDKs are generated from them. Add
 // fields and constants at the end only, and let zero mean the old behaviour.
 // Every amount of memory is in bytes.
 package wire

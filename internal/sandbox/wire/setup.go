@@ -5,7 +5,7 @@ package wire
 
 // The scratch space of a guest, and the bounds of what it may declare.
 const (
-	// ScratchBytes is the most that the host asks of gpupolicy_buffer.
+	// ScratchBytes is the most that the sandbox asks of gpupolicy_buffer.
 	ScratchBytes = 1 << 20
 	// ReplyBytes is the room at out, for a reply with its lists and texts.
 	ReplyBytes = 128 << 10
@@ -61,7 +61,7 @@ type Capabilities struct {
 
 // Description is the answer of describe.
 type Description struct {
-	// Name is what reports call the policy.
+	// Name identifies the policy in logs and output.
 	Name string
 	// Help says in a line what the policy does.
 	Help string `max:"MaxTextBytes"`
@@ -71,7 +71,7 @@ type Description struct {
 
 // Setting declares one value that a user may give.
 type Setting struct {
-	// Type says how the host reads the user's text, and Default.
+	// Type says how the sandbox reads the user's text, and Default.
 	Type SettingType
 	// Name is the key.
 	Name string
@@ -107,7 +107,7 @@ const (
 
 // Setup is the question of init.
 type Setup struct {
-	// Host is what describe was told.
+	// Host is what the engine understands, as describe was told. It is not about host memory.
 	Host Capabilities
 	// Values has one element for each declared setting, in the declared order.
 	Values []Value `max:"MaxSettings"`

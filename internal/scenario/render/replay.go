@@ -15,7 +15,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
 )
 
-// WriteReplay writes one replay's figures.
+// WriteReplay writes the summary of one replay.
 func WriteReplay(out io.Writer, t *trace.Trace, r *replay.Result) error {
 	var text strings.Builder
 	table := newTable(&text)

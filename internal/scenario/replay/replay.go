@@ -79,7 +79,7 @@ type Result struct {
 	PolicyFaults uint64 `json:"policy_faults"`
 	LastFault    string `json:"last_fault,omitempty"`
 
-	// FirstRefusal is the place and the report of the first request that should have been served.
+	// FirstRefusal is the place and the out-of-memory report of the first request that should have been served.
 	FirstRefusal string `json:"first_refusal,omitempty"`
 	// Verified counts the blocks whose pattern was found whole.
 	Verified uint64 `json:"verified_blocks,omitempty"`

@@ -10,7 +10,7 @@ import (
 
 // A heap holds the objects of a pickled snapshot in far less memory than Python
 // does: a dict keeps only the keys that a snapshot gives meaning to, and a stack
-// only the two frames that a report shows.
+// only the two frames that a comparison shows.
 type heap struct {
 	objects table[object]
 	records table[record]

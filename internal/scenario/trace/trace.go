@@ -16,7 +16,7 @@ import (
 	"time"
 )
 
-// Format is a kind of trace, as reports name it.
+// Format is a kind of trace, as a summary names it.
 type Format string
 
 // The formats that Open reads.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// A record that the host writes. It is read over the last one, to reuse its heap memory.
+/// A record that the sandbox writes. It is read over the last one, to reuse its heap memory.
 pub(crate) trait Question: Default {
     fn get(&mut self, area: &[u8], at: usize);
 }

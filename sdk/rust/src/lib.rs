@@ -57,7 +57,7 @@ pub fn share_of(share: f64, total: u64) -> u64 {
     (share * total as f64 + 0.5) as u64
 }
 
-/// Writes a line to the host's log; outside Wasm, to standard error. The host
+/// Writes a line to the engine's log; outside Wasm, to standard error. The sandbox
 /// drops lines from a policy that logs too much.
 pub fn log(level: Level, line: &str) {
     #[cfg(target_arch = "wasm32")]
@@ -67,7 +67,7 @@ pub fn log(level: Level, line: &str) {
             #[link_name = "log"]
             fn host_log(level: u32, text: *const u8, length: usize);
         }
-        // SAFETY: the host reads `length` bytes, and only during the call.
+        // SAFETY: the sandbox reads `length` bytes, and only during the call.
         unsafe { host_log(level as u32, line.as_ptr(), line.len()) }
     }
     #[cfg(not(target_arch = "wasm32"))]

@@ -46,7 +46,7 @@ pub enum Purpose {
     ToHost = 2,
     /// `Purpose::ToDevice` offers data on the host that may come back.
     ToDevice = 3,
-    /// A value from a later host.
+    /// A value from a later engine.
     Unknown,
 }
 
@@ -79,7 +79,7 @@ pub enum Cause {
     Rule = 4,
     /// `Cause::Host` means that the host cannot take the pages.
     Host = 5,
-    /// A value from a later host.
+    /// A value from a later engine.
     Unknown,
 }
 
@@ -609,7 +609,7 @@ impl Question for Capabilities {
 /// `Description` is the answer of describe.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Description {
-    /// `name` is what reports call the policy.
+    /// `name` identifies the policy in logs and output.
     pub name: String,
     /// `help` says in a line what the policy does.
     pub help: String,
@@ -630,7 +630,7 @@ impl Reply for Description {
 /// `Setting` declares one value that a user may give.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Setting {
-    /// `r#type` says how the host reads the user's text, and `default`.
+    /// `r#type` says how the sandbox reads the user's text, and `default`.
     pub r#type: SettingType,
     /// `name` is the key.
     pub name: String,
@@ -672,7 +672,7 @@ impl Reply for Choice {
 /// `Setup` is the question of init.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Setup {
-    /// `host` is what describe was told.
+    /// `host` is what the engine understands, as describe was told. It is not about host memory.
     pub host: Capabilities,
     /// `values` has one element for each declared setting, in the declared order.
     pub values: Vec<Value>,

@@ -2,7 +2,7 @@ use crate::records::{self, Capabilities, Choice, SettingType, Setup, Value};
 use std::time::Duration;
 
 /// A value that a user may give, as in `--set step=1GiB`. Declare each as a
-/// constant and pass it to [`Policy::setting`](crate::Policy::setting); the host
+/// constant and pass it to [`Policy::setting`](crate::Policy::setting); the sandbox
 /// lists it, checks it and parses it.
 ///
 /// A default is written as a user would write it. An empty one means none.
@@ -88,7 +88,7 @@ impl Setting<Text> {
     }
 }
 
-/// What a policy starts from: the values of its settings, and what the host understands.
+/// What a policy starts from: the values of its settings, and what the engine understands.
 pub struct Settings(pub(crate) Setup);
 
 impl Settings {
@@ -110,7 +110,7 @@ impl Settings {
         self.value(setting.name).given
     }
 
-    /// What the host understands.
+    /// What the engine understands.
     pub fn host(&self) -> &Capabilities {
         &self.0.host
     }

@@ -48,7 +48,7 @@ func goLimits(a *abi) string {
 
 // goCodec writes the guest's side of the wire. Guest code is metered and pays
 // dearly for calls and branches, so fields are copied through structs that
-// mirror the layout, with no bounds checks: a guest may trust its host.
+// mirror the layout, with no bounds checks: a guest may trust the sandbox.
 func goCodec(a *abi) string {
 	s := newSource()
 	s.line("//go:build wasm\n\npackage sdk\n")

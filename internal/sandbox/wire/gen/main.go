@@ -1,4 +1,4 @@
-// Gen writes the host's codec, the records and codecs of the three SDKs, and
+// Gen writes the sandbox's codec, the records and codecs of the three SDKs, and
 // the tables of docs/abi.md, all from the declarations in package wire.
 //
 // Run it with "go generate ./internal/sandbox/wire".
@@ -44,7 +44,7 @@ func generate(root string) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	// policytest must read settings as the host does, yet the SDK travels without the host.
+	// policytest must read settings as the sandbox does, but a project's copy of the SDK cannot import internal/.
 	units, err := os.ReadFile(filepath.Join(root, "internal", "base", "units", "units.go"))
 	if err != nil {
 		return nil, err
@@ -62,7 +62,7 @@ func generate(root string) (map[string]string, error) {
 		"sdk/rust/src/records.rs":            rustRecords(abi),
 		"sdk/c/gpupolicy_records.h":          cRecords(abi),
 		"sdk/c/gpupolicy_codec.h":            cCodec(abi),
-		"internal/sandbox/wire/codec_gen.go": hostCodec(abi),
+		"internal/sandbox/wire/codec_gen.go": sandboxCodec(abi),
 		"sdk/records_gen.go":                 goRecords(abi),
 		"sdk/codec_gen.go":                   goCodec(abi),
 		"sdk/internal/guest/limits_gen.go":   goLimits(abi),

@@ -31,7 +31,7 @@ type record struct {
 	name, doc string
 	fields    []*field
 	size      int
-	asked     bool // the host writes it
+	asked     bool // the sandbox writes it
 	answered  bool // a guest writes it
 	public    bool // a policy's author meets it; the rest stays inside the SDKs
 }

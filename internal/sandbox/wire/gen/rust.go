@@ -81,12 +81,12 @@ func rustEnum(s *source, a *abi, e *enum) {
 		}
 		s.line("    %s = %d,", shortName(e, c), c.value)
 	}
-	// A later host may ask with values unknown here. The values of a reply appear
-	// in a question only as the highest that the host accepts, so those saturate.
+	// A later engine may ask with values unknown here. The values of a reply appear
+	// in a question only as the highest that the engine accepts, so those saturate.
 	beyond := shortName(e, e.values[len(e.values)-1])
 	if e.asked && !e.answered {
 		beyond = "Unknown"
-		s.line("    /// A value from a later host.\n    Unknown,")
+		s.line("    /// A value from a later engine.\n    Unknown,")
 	}
 	s.line("}")
 	if e.asked {

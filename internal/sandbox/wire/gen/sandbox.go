@@ -2,24 +2,24 @@ package main
 
 import "strings"
 
-// hostCodec writes the encoders of questions and the decoders of replies.
-func hostCodec(a *abi) string {
+// sandboxCodec writes the encoders of questions and the decoders of replies.
+func sandboxCodec(a *abi) string {
 	s := newSource()
 	s.line("package wire\n\nimport (\n\"math\"\n\"time\"\n)\n")
-	hostConstants(s, a)
-	hostEncoder(s, "reserve and tick", "Pool", false)
+	sandboxConstants(s, a)
+	sandboxEncoder(s, "reserve and tick", "Pool", false)
 	for _, c := range calls {
 		if c.question != "" {
-			hostEncoder(s, c.name, c.question, c.hook)
+			sandboxEncoder(s, c.name, c.question, c.hook)
 		}
-		hostDecoder(s, c.name, c.reply)
+		sandboxDecoder(s, c.name, c.reply)
 	}
-	hostDecoder(s, "a call that failed", "Failure")
+	sandboxDecoder(s, "a call that failed", "Failure")
 	for _, r := range a.records {
 		if r.asked {
-			hostPut(s, r)
+			sandboxPut(s, r)
 		} else {
-			hostGet(s, r)
+			sandboxGet(s, r)
 		}
 	}
 	return s.String()
@@ -27,7 +27,7 @@ func hostCodec(a *abi) string {
 
 func sizeConstant(r *record) string { return unexported(r.name) + "Bytes" }
 
-func hostConstants(s *source, a *abi) {
+func sandboxConstants(s *source, a *abi) {
 	s.line("const (")
 	for _, r := range a.records {
 		s.line("%s = %d", sizeConstant(r), r.size)
@@ -47,7 +47,7 @@ func hostConstants(s *source, a *abi) {
 	s.line(")\n")
 }
 
-func hostEncoder(s *source, call, question string, afterPool bool) {
+func sandboxEncoder(s *source, call, question string, afterPool bool) {
 	s.line("// Encode%s writes the question of %s at the start of in.", question, call)
 	parameter, offset, put := "", "0", ""
 	size := unexported(question) + "Bytes"
@@ -58,13 +58,13 @@ func hostEncoder(s *source, call, question string, afterPool bool) {
 	s.line("w := writer{area: in}\nif _, ok := w.take(%s); ok {\n%sv.put(&w, %s)\n}\nreturn w.err\n}\n", size, put, offset)
 }
 
-func hostDecoder(s *source, call, reply string) {
+func sandboxDecoder(s *source, call, reply string) {
 	s.line("// Decode%s reads the reply of %s. After an error v means nothing.", reply, call)
 	s.line("func Decode%s(out []byte, v *%[1]s) error {", reply)
 	s.line("r := reader{area: out}\nv.get(&r, 0, len(out))\nreturn r.err\n}\n")
 }
 
-func hostPut(s *source, r *record) {
+func sandboxPut(s *source, r *record) {
 	s.line("func (v *%s) put(w *writer, at int) {", r.name)
 	s.line("b := (*[%s]byte)(w.area[at:])\nclear(b[:])\nle.PutUint32(b[:], %[1]s)", sizeConstant(r))
 	for _, f := range r.fields {
@@ -97,7 +97,7 @@ func hostPut(s *source, r *record) {
 	s.line("}\n")
 }
 
-func hostGet(s *source, r *record) {
+func sandboxGet(s *source, r *record) {
 	s.line("func (v *%s) get(r *reader, at, room int) {", r.name)
 	s.line("var b [%s]byte\nr.record(b[:], %q, at, room)", sizeConstant(r), r.name)
 	for _, f := range r.fields {
