@@ -36,7 +36,7 @@ var exportShapes = map[string]string{
 // versioned matches the marker and the import module of any ABI.
 var versioned = regexp.MustCompile(`^gpupolicy_(?:abi_)?v([1-9][0-9]{0,8})$`)
 
-// checkABI holds a module's imports and exports to ABI 1.
+// checkABI checks a module's imports and exports against ABI 1.
 func checkABI(module *wasmguard.Module) error {
 	exports := slices.Sorted(maps.Keys(module.Exports))
 	if _, marked := module.Exports[marker]; !marked {

@@ -11,7 +11,7 @@ import (
 
 // A Trial is what an instance used to start and to answer one sample question of each active hook.
 type Trial struct {
-	// Fuel is by hook, with "start" for all that comes before the first.
+	// Fuel is by hook, with "start" for the fuel used before the first hook.
 	Fuel map[string]uint64 `json:"fuel_used"`
 	// FuelLimit is for each call.
 	FuelLimit   uint64 `json:"fuel_limit"`
@@ -21,8 +21,8 @@ type Trial struct {
 	Ignored []string `json:"ignored_exports"`
 }
 
-// Check tries the policy in an instance of its own. The question of evict has as
-// many candidates as there can be. On a *Fault, the Trial has what came before it.
+// Check tries the policy in an instance of its own. The evict hook gets the most
+// candidates allowed. On a *Fault, the Trial covers the calls before it.
 func (p *Policy) Check() (Trial, error) {
 	trial := Trial{FuelLimit: wasmvm.FuelPerCall, MemoryLimit: wasmguard.MaxMemoryBytes, Ignored: []string{}}
 	for _, name := range p.program.unknownHooks {

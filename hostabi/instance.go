@@ -14,7 +14,7 @@ import (
 
 var errInstanceClosed = errors.New("the policy's instance is closed")
 
-// An instance is an wire.Instance that asks a guest.
+// An instance is a wire.Instance that asks a guest.
 type instance struct {
 	hash                                 string
 	hooks                                wire.Hooks
@@ -123,7 +123,7 @@ func (in *instance) call(e *export, first, second uint32) (uint32, error) {
 	return result, nil
 }
 
-// declined is the fault of a call that returned neither a reply nor no opinion.
+// declined makes the fault for a call whose result was neither Decided nor NoOpinion.
 func (in *instance) declined(hook string, result wire.Result) error {
 	if result != wire.Failed {
 		return in.fail(hook, fmt.Sprintf("bad reply: it returned %d, which is not 0, 1 or 2", int32(result)), "")
@@ -135,7 +135,7 @@ func (in *instance) declined(hook string, result wire.Result) error {
 	return in.fail(hook, causeFailed, units.Plain(failure.Message))
 }
 
-// trapped makes a fault of a trap. Any other error is the sandbox's own, and passes through.
+// trapped turns a trap into a *Fault. Any other error is the sandbox's own, and passes through.
 func (in *instance) trapped(hook string, err error) error {
 	var trap *wasmvm.Trap
 	if !errors.As(err, &trap) {

@@ -1,9 +1,9 @@
-// Package hostabi makes an engine.Policy of a .wasm file that nobody need trust.
+// Package hostabi turns an untrusted .wasm file into an engine.Policy.
 //
 // Load stops at the first step that fails, and then has changed nothing:
 //  1. Check the module's sections against the limits, and its imports and exports against ABI 1.
-//  2. Insert fuel and call-depth counters and compile it, or find that done: in this process, or on disk.
-//  3. Start an instance, ask it to describe itself, parse the user's settings by that, and let it accept them.
+//  2. Insert fuel and call-depth counters and compile it, unless it is cached in this process or on disk.
+//  3. Start an instance, ask it to describe itself, parse the user's settings as it declares them, and pass them to it.
 //
 // A hook's call writes the question into the guest's scratch space, runs the export on a
 // full tank of fuel, and reads the reply back. A trap, spent fuel or a bad reply is a
@@ -31,7 +31,7 @@ type Options struct {
 	// Logger gets the policy's own lines, up to a rate. Nil discards them.
 	Logger hclog.Logger
 	// CacheDir keeps compiled modules. Empty means gpupolicy in the user's
-	// cache folder. One that cannot be used costs time and nothing else.
+	// cache folder. If it cannot be used, Load compiles the module again.
 	CacheDir string
 }
 
@@ -49,7 +49,7 @@ type Policy struct {
 
 var _ engine.Policy = (*Policy)(nil)
 
-// Load admits a module, and proves it and the settings by starting an instance.
+// Load checks and compiles a module, then tries it and the settings by starting an instance.
 // It does not keep module. An error is ErrInvalid unless the sandbox itself is at fault.
 func Load(module []byte, options Options) (*Policy, error) {
 	logger := options.Logger
@@ -85,7 +85,7 @@ func cacheDir(options Options) string {
 	return ""
 }
 
-// blame lays a fault of the first instance at the settings or at the module.
+// blame turns a fault of the first instance into a *SettingError or a *ModuleError.
 func (p *Policy) blame(err error) error {
 	var fault *Fault
 	switch {

@@ -27,7 +27,7 @@ type program struct {
 	unknownHooks []string
 }
 
-// A shelf keeps the programs that were last loaded. One that falls off lives as long as its policies.
+// A shelf keeps the programs that were last loaded. One that is dropped stays valid for the policies that use it.
 type shelf struct {
 	mu     sync.Mutex
 	recent []*program // the latest last

@@ -6,8 +6,8 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
-// start makes an instance and takes it up to its first hook. The first instance of a
-// policy has a learn, which turns its description into p.values; the rest reuse them.
+// start makes an instance that is ready for its first hook. Only a policy's first instance
+// is given learn, which fills p.values from its description. Later ones reuse the values.
 func (p *Policy) start(learn func(*wire.Description) error) (*instance, error) {
 	in := &instance{hash: p.program.hash}
 	machine, err := p.program.code.Start(p.log)

@@ -35,7 +35,7 @@ would refuse is not written. GPUPOLICY_CFLAGS adds flags for clang.`,
 		if file == "" {
 			file = filepath.Join(dir, scaffold.Name(dir)+".wasm")
 		} else if filepath.Ext(file) != ".wasm" {
-			// This also keeps a slip of the hand from overwriting a source file.
+			// This also keeps a typo from overwriting a source file.
 			return badInput(fmt.Errorf("-o %s: the file's name must end in .wasm", file))
 		}
 		module, err := scaffold.Build(cmd.Context(), dir, cmd.ErrOrStderr())

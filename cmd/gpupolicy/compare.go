@@ -98,7 +98,7 @@ func (c *compareCommand) run(args []string) error {
 	return render.WriteComparison(c.cmd.OutOrStdout(), comparison)
 }
 
-// checkPagePath fails before the work rather than after it, and keeps a slip from destroying a trace.
+// checkPagePath fails before the work rather than after it, and keeps a typo from overwriting a trace.
 func (c *compareCommand) checkPagePath(args []string) error {
 	if c.html == "" {
 		return nil

@@ -53,7 +53,7 @@ func badInput(err error) error {
 	return &exitError{code: exitBadInput, cause: err}
 }
 
-// exitStatus ends a command that has already said all there is to say.
+// exitStatus sets the exit code without printing an error.
 func exitStatus(code int) error { return &exitError{code: code} }
 
 var commands []*cobra.Command
@@ -111,7 +111,8 @@ func newRoot() *cobra.Command {
 	return root
 }
 
-// refuseUnknownTopics makes bad usage of what cobra's own commands answer with help and success.
+// refuseUnknownTopics makes an unknown argument to help or completion a usage error.
+// By default cobra prints help and exits with 0.
 func refuseUnknownTopics(root *cobra.Command) {
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
@@ -122,7 +123,7 @@ func refuseUnknownTopics(root *cobra.Command) {
 				_, _, err := root.Find(args)
 				return err
 			}
-		case "completion": // its Args count only if it can run
+		case "completion": // cobra checks Args only for a command that has a RunE
 			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 		}
 	}

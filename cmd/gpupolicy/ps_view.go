@@ -162,7 +162,7 @@ func barOf(parts []uint64, marks []string, width int) string {
 
 var psHeadings = []string{"PID", "GPU", "POLICY", "LIVE", "HELD", "HOST", "LIMIT", "FAULTS", "COMMAND"}
 
-// psExpendable are the columns that a narrow terminal loses, in order. Those that say nothing go first.
+// psExpendable are the columns that a narrow terminal loses, in order. The least useful go first.
 var psExpendable = []string{"GPU", "LIMIT", "HOST", "FAULTS", "LIVE"}
 
 func (m psMachine) rowsOn(card psCard) [][]string {

@@ -12,7 +12,7 @@ func ParseSwitch(text string) (on, ok bool) {
 }
 
 // ParseOutputPath reads the path of a file that is written only on request.
-// People take such a setting for a switch, so a word for no gives the empty
+// People mistake such a setting for a switch, so a word for no gives the empty
 // path, and a word for yes is an error. Neither ever names a file.
 func ParseOutputPath(text string) (string, error) {
 	switch on, ok := ParseSwitch(text); {

@@ -170,7 +170,7 @@ func converse(conn *net.UnixConn, req request) (reply, error) {
 	if sendErr == nil && len(req.module) > 0 {
 		_, sendErr = conn.Write(req.module)
 	}
-	if req.Op == opStatus || sendErr != nil { // a pool that hung up on the request has said why
+	if req.Op == opStatus || sendErr != nil { // if sending failed, the pool's reply says why it hung up
 		return await(conn, in, answerTime, "it is busy")
 	}
 	return await(conn, in, workTime+transferTime, "see `gpupolicy status` for whether the change was made")
@@ -215,7 +215,7 @@ func Each(endpoints []Endpoint, ask func(Endpoint) (Status, error)) []Outcome {
 	return outcomes
 }
 
-// Survey is the state of every pool in the folders, but for those that end meanwhile.
+// Survey is the state of every pool in the folders, except those that exit meanwhile.
 func Survey(ctx context.Context, folders []string) ([]Outcome, error) {
 	endpoints, err := List(folders)
 	outcomes := Each(endpoints, func(e Endpoint) (Status, error) { return e.Status(ctx) })

@@ -128,8 +128,8 @@ func scan(folder string) ([]Endpoint, error) {
 // mayControl admits the pool's own user, and root, who could attach a debugger anyway.
 func mayControl(user, owner int) bool { return user == owner || user == 0 }
 
-// bindGrace outlasts the moment between a live process's bind and its listen,
-// in which its socket refuses connections as a dead one does.
+// bindGrace is how old a socket must be to count as stale. Between bind and listen,
+// a live process's socket refuses connections just as a dead one does.
 const bindGrace = time.Minute
 
 // removeIfStale removes a socket that nobody listens on.

@@ -21,8 +21,8 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 )
 
-// Handlers are what a pool does for its operator. None is called while a client
-// is being read or written, so no client can make one hold a lock for longer.
+// Handlers are what a pool does for its operator. None runs during a read from
+// or a write to a client, so a slow client cannot keep the pool locked.
 type Handlers struct {
 	Status   func() Status
 	Swap     func(ctx context.Context, policy string, module []byte, set map[string]string) error
@@ -30,7 +30,7 @@ type Handlers struct {
 	SetLimit func(limit engine.Limit) error
 }
 
-// These bound the job's descriptors and memory that clients can tie up. Others queue.
+// These bound the descriptors and memory that clients can tie up in the job. Further clients wait.
 const (
 	maxClients = 64
 	maxModules = 2
@@ -97,7 +97,7 @@ func (s *Server) bind(folder string) error {
 func sweep(folder string) error {
 	endpoints, err := scan(folder)
 	for _, e := range endpoints {
-		if !processExists(e.PID) { // or is in another container: only a refusal settles it
+		if !processExists(e.PID) { // it may be in another container, so dial, which removes the socket if it is stale
 			if conn, err := e.dial(); err == nil {
 				conn.Close()
 			}

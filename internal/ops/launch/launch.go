@@ -93,8 +93,8 @@ func (e *StartError) notFound() bool {
 	return errors.Is(e.Cause, exec.ErrNotFound) || errors.Is(e.Cause, fs.ErrNotExist)
 }
 
-// Exec replaces this process with the command, which so has its pid, streams and
-// signals, and gives its exit status itself. It returns only an error.
+// Exec replaces this process with the command, which keeps the pid, streams and
+// signals, and gives the exit status itself. It returns only on failure.
 func (p *Plan) Exec(command []string) error {
 	path := command[0]
 	if !strings.Contains(path, "/") {

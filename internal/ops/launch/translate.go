@@ -12,7 +12,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 )
 
-// The variables that users already have. The command gets none of them as it was.
+// Other frameworks' memory variables. They are translated into settings, and not passed on as they are.
 var (
 	fractionVariables    = []string{"XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION", "PJRT_ALLOCATOR_FRACTION"}
 	preallocateVariables = []string{"XLA_PYTHON_CLIENT_PREALLOCATE", "PJRT_ALLOCATOR_PREALLOCATE"}
@@ -23,7 +23,7 @@ const cupyLimit = "CUPY_GPU_MEMORY_LIMIT"
 // A claim is a variable's text and name.
 type claim = settings.Value[string]
 
-// take removes the variables, and returns those that said something.
+// take removes the variables, and returns those that were not empty.
 func (p *Plan) take(names ...string) []claim {
 	var claims []claim
 	for _, name := range names {
@@ -35,7 +35,7 @@ func (p *Plan) take(names ...string) []claim {
 	return claims
 }
 
-// agreed is the one value that all the claims make.
+// agreed parses the claims and returns their common value, or an error if they differ.
 func agreed[T comparable](claims []claim, parse func(string) (T, error)) (value T, err error) {
 	for i, c := range claims {
 		earlier := value
@@ -103,7 +103,7 @@ func (p *Plan) translateCuPy() error {
 		return nil
 	}
 	if number, err := strconv.ParseFloat(strings.TrimSuffix(claims[0].Value, "%"), 64); err == nil && number == 0 {
-		return nil // no limit of CuPy's, which says nothing against another
+		return nil // to CuPy 0 means no limit, which conflicts with no other limit
 	}
 	switch own.From {
 	case settings.FromArgument:

@@ -176,7 +176,7 @@ func (s series) flag(desc *prometheus.Desc, set bool) {
 	s.gauge(desc, value)
 }
 
-// byName adds up names that are the same once plain, since a series may appear only once.
+// byName adds up names that units.Plain makes identical, since a series may appear only once.
 func (s series) byName(desc *prometheus.Desc, usage map[string]engine.Usage) {
 	live := make(map[string]uint64, len(usage))
 	for name, used := range usage {

@@ -92,7 +92,7 @@ func Resolve(args Arguments, getenv func(string) string) (Settings, error) {
 		Log:       pick(&r, parsed(&r, args.Log, parseLevel), EnvLog, hclog.Warn, parseLevel),
 		Set:       map[string]Value[string]{},
 	}
-	// The environment's settings were written for the environment's policy.
+	// Ignore the environment's settings if it names another policy: they were written for that one.
 	if named := r.lookup(EnvPolicy); named == "" || named == s.Policy.Value {
 		maps.Copy(s.Set, Given(pick(&r, nil, EnvSet, nil, ParseSet).Value, EnvSet))
 	}

@@ -55,7 +55,7 @@ func Open(path string) (*Cache, error) {
 	if err != nil {
 		return nil, errors.Join(err, folder.Close())
 	}
-	// By its descriptor, the folder stays the one that was checked, whoever may rename its parents.
+	// Reach the folder through its descriptor, so that renaming a parent cannot swap in an unchecked one.
 	pinned := fmt.Sprintf("/proc/self/fd/%d", folder.Fd())
 	if same, err := os.Stat(pinned); err == nil && os.SameFile(same, info) {
 		path = pinned
@@ -86,7 +86,7 @@ func (c *Cache) Find(key string) (folder string, found bool) {
 // Remove drops an entry, if it can.
 func (c *Cache) Remove(key string) { _ = os.RemoveAll(c.entry(key)) }
 
-// Store has fill write into an empty folder, which then becomes the key's.
+// Store calls fill with an empty folder, then makes that folder the key's entry.
 func (c *Cache) Store(key string, fill func(folder string) error) error {
 	c.prune()
 	draft, err := os.MkdirTemp(c.path, draftPrefix)
@@ -124,7 +124,7 @@ func intact(folder, key string) bool {
 	return err == nil && bytes.Equal(got, want)
 }
 
-// sealOf lists a folder's files. The checksum is against accidents; privacy is against people.
+// sealOf lists a folder's files. The checksum catches corruption; the folder's permissions stop tampering.
 func sealOf(folder, key string) ([]byte, error) {
 	seal := fmt.Appendln(nil, key)
 	err := filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
@@ -142,7 +142,7 @@ func sealOf(folder, key string) ([]byte, error) {
 			return err
 		}
 		defer file.Close()
-		// Not Castagnoli, which wazero uses: what gets past one should not get past both.
+		// wazero uses the Castagnoli CRC. A different one here catches damage that wazero's misses.
 		sum := crc32.NewIEEE()
 		size, err := io.Copy(sum, file)
 		seal = fmt.Appendf(seal, "%08x %d %s\n", sum.Sum32(), size, name)

@@ -1,6 +1,6 @@
 package wasmguard
 
-// The compiler's memory does not follow a function's bytes: unchecked, half a megabyte
+// A function's size does not predict the compiler's memory: unchecked, half a megabyte
 // of float conversions takes 2 GB. So each function gets a complexity, in units of about
 // 400 bytes of the compiler's memory, as measured on wazero 1.12 for amd64: one for each
 // instruction, more for those that hide a branch, and one for each pair of a branch and

@@ -28,7 +28,7 @@ func (m *Module) readData(r *reader) (address int64, content []byte) {
 
 // joinedData is the data section with neighbouring segments joined. Go's linker cuts data at
 // every few zeros, into tens of thousands of segments, and wazero allocates for each at every start.
-// The section stays as it is unless code cannot name its segments and they lie in ascending order.
+// Segments are joined only if they are in ascending order and code cannot refer to them by index.
 func (m *Module) joinedData() section {
 	original := m.sections[sectionData]
 	if m.sections[sectionDataCount].present {

@@ -21,8 +21,8 @@ const (
 // Two bytes hold any cost, since a branch never owes more than maxOwed.
 const loopCostBytes = 2
 
-// settle pays for the path so far if it has grown long. It comes before each instruction
-// that leaves a straight line, so that what passes from one to the next stays small.
+// settle pays for the path so far if it has grown long. It runs before each branch
+// or call, so that little unpaid fuel is carried from one basic block to the next.
 func (f *function) settle() {
 	if f.owed > maxOwed {
 		f.out = f.appendCheck(f.appendPayment(f.out, f.owed+paymentCost))

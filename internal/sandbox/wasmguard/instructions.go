@@ -1,7 +1,7 @@
 package wasmguard
 
 // straight copies an instruction that does not branch or call.
-// Every number is written again in its shortest form, so that it has one reading.
+// Every number is written again in its shortest form, so that wazero cannot decode it differently.
 func (f *function) straight(op byte) {
 	r := f.r
 	switch op {

@@ -10,7 +10,7 @@ const (
 	globalFirstReference
 )
 
-// A meter writes one module again.
+// A meter rewrites one module with the counters inserted.
 type meter struct {
 	*Module
 	// references numbers the functions that code names in ref.func. wazero allocates at

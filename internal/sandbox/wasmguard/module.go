@@ -155,7 +155,7 @@ func (m *Module) reader(s span) *reader {
 
 func (m *Module) count(section int) int { return int(m.sections[section].count) }
 
-// renumber makes room for Refuel, which comes after the module's own imports.
+// renumber gives a function's index once Refuel is inserted after the module's own imports.
 func (m *Module) renumber(function uint32) uint32 {
 	if int(function) >= len(m.Imports) {
 		return function + 1

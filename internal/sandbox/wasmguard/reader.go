@@ -81,7 +81,7 @@ func (r *reader) u32() uint32 {
 }
 
 // unpadded reads a number of which wazero reads only the first byte.
-// Padding there could show it other instructions than were metered.
+// Padding there could make wazero decode instructions that were never metered.
 func (r *reader) unpadded() uint32 {
 	start := r.pos
 	value := r.u32()
@@ -138,8 +138,8 @@ func (r *reader) each(limit int, what string, read func()) uint32 {
 	return n
 }
 
-// index reads an index into something that the original module has count of.
-// This check is what keeps a guest from naming the counters that follow them.
+// index reads an index, which must be below count, the number of such items in the original
+// module. This keeps a guest from reaching the counters, which are added after those items.
 func (r *reader) index(count int, what string) uint32 {
 	i := r.u32()
 	if uint64(i) >= uint64(count) {

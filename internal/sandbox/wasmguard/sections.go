@@ -186,7 +186,7 @@ func (r *reader) endConstant() {
 }
 
 // functionNames is a name section that holds the functions' names alone, for
-// the text of a trap. As the standard has it, a malformed one is ignored.
+// the text of a trap. A malformed section is ignored, as the standard requires.
 func (m *Module) functionNames() []byte {
 	const subsection = 1
 	var items []byte

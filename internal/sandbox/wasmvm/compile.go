@@ -33,7 +33,7 @@ type Program struct {
 }
 
 // Compile meters and compiles a module, or finds it by its hash under cacheDir.
-// No state of the cache is an error. An empty cacheDir means none.
+// A damaged or unusable cache is not an error. An empty cacheDir means none.
 func Compile(module *wasmguard.Module, hash, cacheDir string, logger hclog.Logger) (*Program, error) {
 	var cache *wasmcache.Cache
 	key := cacheKey(hash)

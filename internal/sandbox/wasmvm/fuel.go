@@ -14,7 +14,7 @@ const (
 	// FuelPerCall is what one call may burn, in units of about one instruction.
 	FuelPerCall = 400_000_000
 
-	// maxCPUTime stops the call whose instructions are far dearer than their fuel, such
+	// maxCPUTime stops the call whose instructions take far longer than their fuel suggests, such
 	// as a chain of cache misses. Time in which the thread did not run does not count.
 	maxCPUTime = 300 * time.Millisecond
 )
@@ -24,12 +24,12 @@ type tank struct {
 	slice    api.MutableGlobal
 	depth    api.Global
 	reserve  int64 // the call's fuel, less the slices handed out and what calls to imports cost
-	nextLook int64 // at the clock, once reserve is below it
+	nextLook int64 // the clock is next read when reserve falls below this
 	timed    bool  // the call is a long one, and its goroutine keeps to one thread
 	deadline time.Duration
 }
 
-// connect finds the counters. A start section runs before there is a module to ask.
+// connect finds the counters. refuel calls it too, as a start section runs before instantiation returns.
 func (t *tank) connect(module api.Module) {
 	if t.slice == nil {
 		t.slice = module.ExportedGlobal(wasmguard.FuelGlobal).(api.MutableGlobal)
@@ -87,7 +87,7 @@ func (t *tank) stopClock() {
 	}
 }
 
-// threadTime stands still where the clock is denied, which leaves fuel as the only limit.
+// threadTime does not advance if the system denies access to the clock. Fuel is then the only limit.
 func threadTime() time.Duration {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now)

@@ -13,7 +13,7 @@ import (
 
 const (
 	maxLineBytes = 1 << 10
-	// A line also counts for the time, level and name that the logger adds.
+	// lineOverhead is added to each line's length, for the time, level and name that the logger adds.
 	lineOverhead = 100
 	// A policy may log burstBytes at once, and earns them back at bytesPerSecond.
 	burstBytes     = 128 << 10
@@ -69,12 +69,12 @@ func (l *Log) admit(size int) (admitted, firstDropped bool) {
 type console struct {
 	log       *Log
 	output    []byte
-	lastError []byte // logged, as a panic handler without a standard error does
+	lastError []byte // the last line logged at error level: how a guest with no standard error tells of a panic
 }
 
 func (c *console) print(text []byte) {
 	if bytes.HasPrefix(text, []byte("panic: ")) || bytes.HasPrefix(text, []byte("fatal error: ")) {
-		c.flush() // a Go guest's last words begin here
+		c.flush() // a Go guest's panic message starts here
 	}
 	c.output = append(c.output, text[:min(len(text), maxOutputBytes-len(c.output))]...)
 }

@@ -99,8 +99,8 @@ func (r *reader) fail(format string, args ...any) {
 	}
 }
 
-// record copies into known, which is zero, as much of a record as both sides
-// know of. The caller has checked that room bytes lie at at.
+// record copies the record at offset at into known, which is zeroed, up to the shorter
+// of their sizes. The caller has checked that room bytes are there.
 func (r *reader) record(known []byte, name string, at, room int) {
 	if room < recordAlign {
 		r.fail("%s has only %d bytes of room", name, room)

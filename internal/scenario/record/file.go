@@ -57,7 +57,7 @@ func claim(path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The lock settles who gets an empty file. Where there are no locks, its creator does.
+	// Whoever takes the lock gets an empty file. On a file system without locks, its creator gets it.
 	err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	if err == nil || (created && !errors.Is(err, unix.EWOULDBLOCK)) {
 		if info, err := file.Stat(); err == nil && info.Size() == 0 {

@@ -13,7 +13,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
-// An entry in the ring starts with a word of its kind, its flags and its stream.
+// An entry in the ring starts with one word that packs its kind, flags and stream.
 // A step then has its Ptr, or else its one number. An allocation or a refusal has
 // Ptr, Size, and Graph if flagged. The kinds below are the recorder's own.
 const (
@@ -27,9 +27,9 @@ const (
 )
 
 const (
-	// timeGrain is how late a step may be for the time that it is given.
+	// timeGrain is how far a step's recorded time may lag behind its real time.
 	timeGrain = time.Millisecond
-	// callWords is more than one call of Record puts in the ring.
+	// callWords is an upper bound on what one call of Record puts in the ring.
 	callWords = 2*(maxLineBytes+wire.MaxNameBytes)/8 + 32
 	// batchWords is how much gathers before the writer is woken ahead of its flush.
 	batchWords = ringWords / 8
@@ -172,7 +172,7 @@ func (r *recording) makeRoom() bool {
 
 // await waits for an event, or for the writer's end, for as long as the writer makes progress.
 func (r *recording) await(event <-chan struct{}) {
-	// Waiting in slices keeps a process that was stopped and continued from blaming the disk.
+	// Wait in slices, so that time spent suspended (SIGSTOP) is not taken for a stalled disk.
 	const slices = 4
 	for idle := 0; idle < slices; idle++ {
 		if r.err() != nil {

@@ -112,7 +112,8 @@ func (s *scenario) request(head uint64, from *cursor) {
 	s.line("")
 }
 
-// onBlock may leave the stream out only when it must be the block's own.
+// onBlock writes a step on a block. A missing stream reads as the block's own, so it is
+// left out only while every block is on the default stream.
 func (s *scenario) onBlock(verb string, ptr, stream uint64) {
 	s.block(verb, ptr)
 	if stream != 0 || s.streams {

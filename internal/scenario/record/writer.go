@@ -17,7 +17,7 @@ type writer struct {
 	from      cursor
 	file      io.WriteCloser
 	// packer writes the current member of a gzip file, and is nil for a plain file.
-	// Of it and spare, one compresses and the other only stores.
+	// One of packer and spare compresses and the other only stores; pack swaps them.
 	packer, spare *gzip.Writer
 	storing       bool
 	unflushed     bool

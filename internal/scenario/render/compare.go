@@ -31,7 +31,7 @@ type Summary struct {
 	Advice    Advice           `json:"advice"`
 }
 
-// Summarize gathers a comparison's figures and what they come to.
+// Summarize gathers a comparison's figures, findings and advice.
 func Summarize(c *replay.Comparison) Summary {
 	return Summary{c.Trace.Name, c.Trace.Format, c.Survey, c.Results, append([]string{}, findings(c)...), c.Trace.Warnings, advise(c)}
 }
@@ -51,7 +51,7 @@ func describeModel(c *replay.Comparison) string {
 // figures is the table's rows, under figuresHeading.
 func figures(c *replay.Comparison) [][]string {
 	var rows [][]string
-	// Each is set against the trace's peak, so that refusing requests does not flatter a policy.
+	// Divide by the trace's peak, not the replay's, so that a policy cannot look better by refusing requests.
 	live := c.Survey.PeakLive
 	for i, name := range labels(c) {
 		r := c.Results[i]

@@ -16,12 +16,12 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
 )
 
-// Advice is what a comparison comes to.
+// Advice is what a comparison recommends.
 type Advice struct {
 	// Policy is the one to use, or empty if each of them refuses requests.
 	Policy   string `json:"policy,omitempty"`
 	Sentence string `json:"sentence"`
-	// Paste is the line that acts on it.
+	// Paste is a line of Python or shell that applies the advice.
 	Paste string `json:"paste"`
 }
 

@@ -1,5 +1,5 @@
-// Package render words the results of replays for a terminal and for a browser.
-// Whatever comes from a trace or a policy stays text in both.
+// Package render formats the results of replays for a terminal and for a browser.
+// Text from a trace or a policy is escaped in both.
 package render
 
 import (

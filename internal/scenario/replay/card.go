@@ -29,16 +29,16 @@ type card interface {
 	// read queues work that uses the blocks for that long.
 	read(stream engine.Stream, blocks []engine.Block, line int, busy time.Duration) error
 
-	// setOutside returns how much of it others could be given.
+	// setOutside gives other processes that much of the card, and returns how much they got.
 	setOutside(bytes uint64) uint64
 	context() uint64
 	driverTime() time.Duration
 	noteHeld(bytes uint64)
 
-	// afterStep reports what is known to have gone wrong, and settle waits to know all.
+	// afterStep returns any misuse of memory seen so far. settle first waits for all queued work.
 	afterStep() error
 	settle() error
-	// close comes after the engine's.
+	// close must be called after the engine is closed.
 	close() error
 }
 
@@ -69,7 +69,7 @@ func SimulatedCard(t *trace.Trace, capacity uint64) simgpu.Card {
 	return model
 }
 
-// largestCard bounds the simulator's books, which have an entry for every page that a policy takes.
+// largestCard bounds the simulator's tables, which have an entry for every page that a policy takes.
 const largestCard = 2 * units.TiB
 
 type simCard struct {

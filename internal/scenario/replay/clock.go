@@ -9,8 +9,8 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
-// resolution bounds how late a sleepClock fires a timer: by less than one part
-// in this many of the time since the last effect. It is finer than a plot's
+// resolution bounds how late a sleepClock fires a timer: by less than
+// 1/resolution of the time since the last effect. It is finer than a plot's
 // Buckets, and leaves 5,000 ticks exact on either side of those that are left out.
 const resolution = 2500
 

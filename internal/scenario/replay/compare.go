@@ -43,7 +43,7 @@ func (l *Library) Compare(ctx context.Context, t *trace.Trace, choices []trace.C
 		return nil, err
 	}
 	c := &Comparison{Trace: t, Survey: survey, Choices: choices, Results: make([]*Result, len(choices))}
-	// A snapshot names no card, and on a larger one every policy would get past the failure.
+	// A snapshot names no card. Size it by the recorded refusal, or every policy would get past the failure.
 	if r := survey.Refusal; r.CardWasFull() && r.Held+*r.Room > 0 && r.Held+*r.Room < largestCard/2 && options.Capacity == 0 && options.Limit == nil {
 		options.Capacity, c.CardFromRefusal = r.Held+*r.Room+simgpu.H100().Context, true
 	}
@@ -77,7 +77,7 @@ func (l *Library) run(ctx context.Context, t *trace.Trace, choice trace.Choice, 
 	return result, err
 }
 
-// inParallel runs n jobs, one for each core at a time, and returns the first one's error that has one.
+// inParallel runs n jobs, one for each core at a time, and returns the error of the first job that failed.
 func inParallel(n int, job func(i int) error) error {
 	errs := make([]error, n)
 	cores := make(chan struct{}, runtime.GOMAXPROCS(0))

@@ -80,8 +80,8 @@ func (c *cudaCard) write(stream engine.Stream, block engine.Block, line int, evi
 	if err := c.Fill(stream, block.Ptr, block.Size, seed(block, line)); err != nil || !evictable {
 		return err
 	}
-	// Work on an evictable block must end before it can move. A pin would see
-	// to that, but would count as a use and change what the policy decides.
+	// Work on an evictable block must end before it can move. A pin would ensure
+	// that, but would count as a use and change what the policy decides.
 	return c.settle()
 }
 

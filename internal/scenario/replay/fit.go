@@ -18,7 +18,7 @@ const (
 	usualReplays = 14
 )
 
-// spillPercents are the limits, as parts of what needs no host, at which the use of the host is shown.
+// spillPercents are the limits at which host use is shown, as percentages of Fit.DeviceOnly.
 var spillPercents = []uint64{90, 80, 70, 50}
 
 // A Fit is how little device memory one policy needs for a trace.
@@ -62,7 +62,7 @@ func (l *Library) Fit(ctx context.Context, t *trace.Trace, choices []trace.Choic
 		return nil, err
 	}
 	card := SimulatedCard(t, options.Capacity)
-	// The question is how large a card it takes, so the usual one must not cap the answer.
+	// Enlarge the default card if need be, so that its size does not cap the search.
 	if options.Capacity == 0 && survey.PeakLive+survey.PeakLive/10+card.Context > card.Total {
 		card.Total = max(card.Total, min((2*survey.PeakLive+card.Context)/units.GiB*units.GiB+units.GiB, largestCard))
 	}
@@ -142,7 +142,7 @@ func (s *search) smallest(short, enough uint64, good func(*Result) bool) uint64 
 	return s.bisect(short, enough, good, 0)
 }
 
-// bisect tries first before the middle, unless it is zero.
+// bisect finds the smallest good limit above short. If first is not zero, it is the first guess.
 func (s *search) bisect(short, enough uint64, good func(*Result) bool, first uint64) uint64 {
 	for limit := first; enough-short > limitStep; limit = 0 {
 		if limit == 0 {

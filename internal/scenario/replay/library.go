@@ -106,7 +106,7 @@ func (l *Library) Test(ctx context.Context, t *trace.Trace, override trace.Choic
 	choice := Starting(t)
 	if override.Name != "" {
 		choice.Name = override.Name
-		// All are tried first, because a policy may turn down having too few.
+		// Try all the line's settings before dropping any, because the new policy may require some of them.
 		if _, err := l.Load(choice.With(override.Settings)); err != nil {
 			names, err := l.settingNames(override)
 			if err != nil {

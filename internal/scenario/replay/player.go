@@ -25,14 +25,14 @@ type player struct {
 	clock  *sleepClock
 	result *Result
 
-	line   int // of the step in hand
+	line   int // of the current step
 	played int64
 	now    time.Duration // by the trace's sleeps alone
 
 	groups  []group                  // by Step.Block
 	streams map[uint64]engine.Stream // by Step.Stream
 	charged uint64
-	// outsideShort is set once others were denied memory, which is said only once.
+	// outsideShort is set once an outside step got less than it asked for, so that only the first one warns.
 	outsideShort bool
 }
 
@@ -138,7 +138,7 @@ func (p *player) request(step *trace.Step) error {
 	if err != nil || p.SkipProbes && isProbe(p.trace, step) {
 		return err
 	}
-	// What the trace has as refused is tried, and freed at once if it is served.
+	// A request that the trace marks as refused is still tried, and freed at once if it is served.
 	trial := step.Fails || step.Kind == trace.Refused
 	g := &group{}
 	if !trial {

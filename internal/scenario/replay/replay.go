@@ -47,7 +47,7 @@ type Options struct {
 	Logger   hclog.Logger
 }
 
-// Result is what a replay came to. Memory is in bytes.
+// Result is the outcome of a replay. Memory is in bytes.
 type Result struct {
 	Policy   string            `json:"policy"`
 	Settings map[string]string `json:"settings,omitempty"`

@@ -11,9 +11,9 @@ import (
 const (
 	listedBlocks = 12
 	listedOwners = 8
-	// A block is short-lived if it lasts for at most one part in this many of the trace.
+	// A block is short-lived if it lasts for at most 1/shortLifeParts of the trace.
 	shortLifeParts = 100
-	// absurdBytes and more could never be served, and would overflow the sums.
+	// A request of absurdBytes or more could never be served, and would overflow the sums.
 	absurdBytes = 1 << 60
 )
 
@@ -21,7 +21,7 @@ const (
 type Survey struct {
 	Allocations uint64 `json:"allocations"`
 	PeakLive    uint64 `json:"peak_live_bytes"`
-	// PeakHeld is the recording's own allocator's, or 0 if the trace does not say.
+	// PeakHeld is the most that the recorded allocator held, or 0 if the trace does not say.
 	PeakHeld uint64 `json:"peak_held_bytes,omitempty"`
 	// Refusals counts the requests that the recorded program was refused, and Refusal is the last.
 	Refusals uint64           `json:"failed_allocations"`
@@ -107,7 +107,7 @@ func NewSurvey(t *trace.Trace) (*Survey, error) {
 }
 
 // isProbe reports whether a recorded refusal was for more than the whole card, and the
-// program went on, as when cuDNN tries out workspaces. Counting it would hide all else.
+// program went on, as when cuDNN tries out workspaces. Counting it would dwarf the real peak.
 func isProbe(t *trace.Trace, step *trace.Step) bool {
 	return step.Kind == trace.Refused && step.Line < t.LastAlloc && step.Size > SimulatedCard(t, 0).Total
 }

@@ -10,7 +10,7 @@ import (
 const Buckets = 900
 
 // A Timeline is a replay's memory in a fixed number of buckets, however long
-// the trace. Each keeps its extremes, so no peak is lost. A nil one takes nothing.
+// the trace. Each keeps its extremes, so no peak is lost. A nil one ignores samples.
 type Timeline struct {
 	// ByTime is empty for a trace in which no time passes.
 	ByTime, BySteps Series
@@ -33,7 +33,7 @@ type Series struct {
 
 	reached int // the buckets before it have begun
 	last    Sample
-	lasts   bool // a sample holds until the next, which is so in time
+	lasts   bool // a sample holds until the next: true by time, false by steps
 }
 
 func newTimeline(t *trace.Trace) *Timeline {

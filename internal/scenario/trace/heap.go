@@ -324,7 +324,7 @@ func (h *heap) addFrame(stack *object, id uint32) {
 	}
 }
 
-// describe words a frame, without the folder that libraries are installed in.
+// describe formats a frame, without the folder that libraries are installed in.
 func (h *heap) describe(id uint32) string {
 	f := h.frames[id]
 	file, name := h.texts[f.file], h.texts[f.name]

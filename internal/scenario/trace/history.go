@@ -21,7 +21,7 @@ var (
 type history struct {
 	trace  *Trace
 	client string
-	line   int // of the event in hand
+	line   int // of the current event
 	err    error
 
 	live      map[uint64]liveBlock
@@ -124,7 +124,7 @@ func (h *history) older(r request) {
 	h.trace.Steps++
 }
 
-// free takes a block that was never seen to be older than the recording.
+// free ends a block. One whose allocation was never seen is assumed to be older than the recording.
 func (h *history) free(r request) {
 	if !h.isLive(r.address) {
 		h.older(r)

@@ -96,7 +96,7 @@ func (s *jsonScanner) object(member func(key []byte)) {
 	})
 }
 
-// quoted reads a string. It keeps the start, and the character after a backslash as it is.
+// quoted reads a string. It keeps only the start of a long one, and drops backslashes without decoding escapes.
 func (s *jsonScanner) quoted() []byte {
 	s.expect('"')
 	s.token = s.token[:0]

@@ -25,5 +25,5 @@ const (
 	maxEvents      = 1 << 25 // of a profiler trace, which must be sorted
 	// Virtual time is not free: a replay runs every tick of a policy whose ticks have an effect.
 	maxDuration = 100 * day
-	maxGap      = day // a longer one between two recorded events is a clock that was set
+	maxGap      = day // a longer gap between two recorded events means that the clock was changed
 )

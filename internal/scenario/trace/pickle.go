@@ -40,7 +40,7 @@ const (
 const (
 	// maxTextBytes of a string are kept: enough for any path or function name worth showing.
 	maxTextBytes = 1024
-	// A real snapshot needs under 3 bytes of memory for each of its own.
+	// A real snapshot needs under 3 bytes of memory for each byte of pickle.
 	memoryPerByte, memoryPerFileByte, freeMemory = 4, 150, 64 * units.MiB
 )
 
@@ -60,7 +60,7 @@ type unpickler struct {
 	memo  table[reference]
 }
 
-// A reference is a value that is worth remembering: never a number.
+// A reference is an entry of the pickle's memo. It has no room for a number, which keeps it small.
 type reference struct {
 	kind valueKind
 	id   uint32

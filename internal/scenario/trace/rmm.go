@@ -95,7 +95,7 @@ type rmmReader struct {
 	*history
 	layout
 	rows int
-	// Frees of another size than was allocated: rows were lost or edited.
+	// Frees whose size differs from the allocation's, a sign that rows were lost or edited.
 	otherSizes, firstOtherSize int
 
 	now time.Duration // of the day
@@ -234,7 +234,7 @@ func (r *rmmReader) passTime(text, thread string) {
 		clear(r.threadTimes)
 	}
 	r.threadTimes[thread] = at
-	// Threads write a little out of order; a longer step back is a clock that was set.
+	// Threads write a little out of order; a longer step back means that the clock was changed.
 	if gap := between(r.now, at); r.rows == 1 || gap < -time.Minute {
 		r.now = at
 	} else if gap > 0 {

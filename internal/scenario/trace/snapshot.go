@@ -81,7 +81,7 @@ func (r *snapshotReader) pick(root value, wanted *int) error {
 	return nil
 }
 
-// checkLayout keeps a part of an unknown shape from being read as an empty one.
+// checkLayout refuses a snapshot of an unknown shape, which would otherwise read as empty.
 func (r *snapshotReader) checkLayout(top *record) error {
 	isNoList := func(id uint32) bool { return r.objects.at(id).kind != listObject }
 	switch {

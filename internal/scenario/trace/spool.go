@@ -122,7 +122,7 @@ func (s *spool) index(name string) uint64 {
 	return index
 }
 
-// seal ends the open chunk. A full or missing temporary folder costs memory and nothing else.
+// seal ends the open chunk. If the temporary folder is full or missing, the chunk stays in memory.
 func (s *spool) seal() {
 	if len(s.chunks) == residentChunks {
 		if file, err := os.CreateTemp("", "gpupolicy-trace-"); err == nil {

@@ -1,7 +1,7 @@
 // Package trace reads recordings of a program's device allocations.
 //
 // Open tells the format from the content, checks the whole input, and turns it
-// into steps. The steps can then be walked any number of times, at once too.
+// into steps. The steps can then be walked any number of times, concurrently too.
 // Long traces wait in a temporary file, so memory follows the live blocks.
 package trace
 
@@ -27,7 +27,7 @@ const (
 	RMMLog   Format = "RMM log"
 )
 
-// MarshalText gives JSON a word that scripts can match, where the name is prose.
+// MarshalText gives JSON a single word that scripts can match, in place of the name meant for people.
 func (f Format) MarshalText() ([]byte, error) {
 	return []byte(strings.ReplaceAll(strings.ToLower(string(f)), " ", "_")), nil
 }

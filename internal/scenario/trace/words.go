@@ -76,12 +76,13 @@ func (w *words) split(line string) {
 	}
 }
 
-// expects reports whether the line so far is that many words of an expectation.
+// expects reports whether the line starts with "expect" and has count words so far.
 func (w *words) expects(count int) bool {
 	return len(w.all) == count && strings.EqualFold(w.all[0].text, "expect")
 }
 
-// wordLength lets a value hold any sign, and a name < and >, as in tag=<lambda>.
+// wordLength is the length of the next word. A value may contain =, < and >, as in
+// tag=<lambda>, and a name may contain < and >.
 func (w *words) wordLength(line string, isValue bool) int {
 	end := 0
 	for end < len(line) && line[end] != '#' && (line[end] != '=' || isValue) && spaceAt(line[end:]) == 0 {

@@ -119,7 +119,7 @@ func goStruct(s *source, r *record) {
 }
 
 func goEnum(s *source, e *enum) {
-	// Results are plain numbers of the codec: a policy's author never meets one.
+	// Only the codec uses Result, so its values stay unexported constants.
 	if e.name == "Result" {
 		s.line("const (")
 		for _, c := range e.values {

@@ -40,7 +40,7 @@ type enum struct {
 	name, doc string
 	values    []constant
 	flags     bool // the values are bits of a set
-	// As for the records that hold it.
+	// These mean the same as in record, and come from the records that use the enum.
 	asked, answered, public bool
 }
 

@@ -15,8 +15,8 @@ type dialect struct {
 
 var capitalised = regexp.MustCompile(`\b[A-Z]\w+`)
 
-// prose respells the names in a doc comment. Where a field and a type share a
-// name, it means the field only in the comments of the record in that holds it.
+// prose respells the names in a doc comment. A name shared by a field and a type
+// means the field only if in, the record being documented, has that field.
 func (d dialect) prose(a *abi, in *record, doc string) string {
 	return capitalised.ReplaceAllStringFunc(doc, func(word string) string {
 		if name := d.spell(a, in, word); name != "" {
