@@ -6,8 +6,8 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
-// start makes an instance and takes it up to its first hook. The first instance of a
-// policy has a learn, which turns its description into p.values; the rest reuse them.
+// start makes an instance that is ready for its first hook. Only a policy's first instance
+// is given learn, which fills p.values from its description. Later ones reuse the values.
 func (p *Policy) start(learn func(*wire.Description) error) (*instance, error) {
 	in := &instance{hash: p.program.hash}
 	machine, err := p.program.code.Start(p.log)
@@ -29,9 +29,9 @@ func (p *Policy) prepare(in *instance, learn func(*wire.Description) error) erro
 	if err := in.claimScratch(); err != nil {
 		return err
 	}
-	host := wire.HostCapabilities()
+	capabilities := wire.EngineCapabilities()
 	var declared wire.Description
-	if _, err := setUp(in, "describe", wire.EncodeCapabilities, &host, wire.DecodeDescription, &declared); err != nil {
+	if _, err := setUp(in, "describe", wire.EncodeCapabilities, &capabilities, wire.DecodeDescription, &declared); err != nil {
 		return err
 	}
 	if learn != nil {
@@ -40,7 +40,7 @@ func (p *Policy) prepare(in *instance, learn func(*wire.Description) error) erro
 		}
 	}
 	var active wire.Activation
-	decided, err := setUp(in, "init", wire.EncodeSetup, &wire.Setup{Host: host, Values: p.values}, wire.DecodeActivation, &active)
+	decided, err := setUp(in, "init", wire.EncodeSetup, &wire.Setup{Host: capabilities, Values: p.values}, wire.DecodeActivation, &active)
 	for hook, export := range map[wire.Hooks]*export{
 		wire.HookReserve: &in.reserve, wire.HookGrow: &in.grow, wire.HookEvict: &in.evict,
 		wire.HookOOMRetry: &in.oomRetry, wire.HookTick: &in.tick,

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 	"github.com/gpupolicy/gpupolicy/internal/scenario/render"
 	"github.com/gpupolicy/gpupolicy/internal/scenario/replay"
@@ -55,6 +56,9 @@ func (c *compareCommand) run(args []string) error {
 	if err != nil {
 		return err
 	}
+	if c.html, err = units.ParseOutputPath(c.html); err != nil {
+		return badInput(fmt.Errorf("--html: %w", err))
+	}
 	if err := c.checkPagePath(args); err != nil {
 		return badInput(err)
 	}
@@ -94,7 +98,7 @@ func (c *compareCommand) run(args []string) error {
 	return render.WriteComparison(c.cmd.OutOrStdout(), comparison)
 }
 
-// checkPagePath fails before the work rather than after it, and keeps a slip from destroying a trace.
+// checkPagePath fails before the work rather than after it, and keeps a typo from overwriting a trace.
 func (c *compareCommand) checkPagePath(args []string) error {
 	if c.html == "" {
 		return nil

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -73,6 +74,18 @@ func exactSize(size uint64) string {
 	return strconv.FormatUint(size, 10)
 }
 
+// parseRecord makes the path absolute, since the program may change its folder before it first allocates.
+func parseRecord(text string) (string, error) {
+	path, err := units.ParseOutputPath(text)
+	if err != nil {
+		return "", fmt.Errorf("cannot record: %w", err)
+	}
+	if path == "" {
+		return "", nil
+	}
+	return filepath.Abs(path)
+}
+
 func parseLevel(text string) (hclog.Level, error) {
 	level := hclog.LevelFromString(text)
 	switch {
@@ -84,7 +97,7 @@ func parseLevel(text string) (hclog.Level, error) {
 	return level, nil
 }
 
-// An Entry is one setting as a report shows it. A policy's own are named "set.KEY".
+// An Entry is one setting as status and doctor show it. A policy's own are named "set.KEY".
 type Entry struct {
 	Name  string `json:"name"`
 	Value string `json:"value"`

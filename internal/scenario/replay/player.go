@@ -11,7 +11,6 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/alloc"
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
-	"github.com/gpupolicy/gpupolicy/internal/gpu/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
 )
 
@@ -23,17 +22,17 @@ type player struct {
 	engine *alloc.Engine
 	card   card
 	device int
-	clock  *simgpu.Clock
+	clock  *sleepClock
 	result *Result
 
-	line   int // of the step in hand
+	line   int // of the current step
 	played int64
 	now    time.Duration // by the trace's sleeps alone
 
 	groups  []group                  // by Step.Block
 	streams map[uint64]engine.Stream // by Step.Stream
 	charged uint64
-	// outsideShort is set once others were denied memory, which is said only once.
+	// outsideShort is set once an outside step got less than it asked for, so that only the first one warns.
 	outsideShort bool
 }
 
@@ -139,7 +138,7 @@ func (p *player) request(step *trace.Step) error {
 	if err != nil || p.SkipProbes && isProbe(p.trace, step) {
 		return err
 	}
-	// What the trace has as refused is tried, and freed at once if it is served.
+	// A request that the trace marks as refused is still tried, and freed at once if it is served.
 	trial := step.Fails || step.Kind == trace.Refused
 	g := &group{}
 	if !trial {
@@ -331,6 +330,7 @@ func (p *player) unpin(g *group, stream engine.Stream, busy time.Duration) error
 
 // sleep stops at each of the timeline's buckets, to see what ticks gave back.
 func (p *player) sleep(d time.Duration) {
+	p.clock.beginSleep(d)
 	for {
 		slice := p.result.Timeline.slice(d)
 		p.clock.Advance(slice)
@@ -358,7 +358,7 @@ func (p *player) swap(choice trace.Choice) error {
 	if err != nil {
 		return err
 	}
-	err = p.engine.Swap(p.ctx, policy)
+	err = p.engine.Swap(p.ctx, watchedPolicy{policy, p.clock})
 	if fault := (*engine.PolicyError)(nil); errors.As(err, &fault) {
 		return p.mishap(err)
 	}

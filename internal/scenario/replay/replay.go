@@ -47,7 +47,7 @@ type Options struct {
 	Logger   hclog.Logger
 }
 
-// Result is what a replay came to. Memory is in bytes.
+// Result is the outcome of a replay. Memory is in bytes.
 type Result struct {
 	Policy   string            `json:"policy"`
 	Settings map[string]string `json:"settings,omitempty"`
@@ -79,7 +79,7 @@ type Result struct {
 	PolicyFaults uint64 `json:"policy_faults"`
 	LastFault    string `json:"last_fault,omitempty"`
 
-	// FirstRefusal is the place and the report of the first request that should have been served.
+	// FirstRefusal is the place and the out-of-memory report of the first request that should have been served.
 	FirstRefusal string `json:"first_refusal,omitempty"`
 	// Verified counts the blocks whose pattern was found whole.
 	Verified uint64 `json:"verified_blocks,omitempty"`
@@ -115,12 +115,13 @@ func Run(ctx context.Context, t *trace.Trace, options Options) (*Result, error) 
 
 func runOn(ctx context.Context, on card, t *trace.Trace, options Options, result *Result) (*Result, error) {
 	p := &player{Options: options, ctx: ctx, trace: t, card: on, result: result, streams: map[uint64]engine.Stream{}}
-	p.device, p.clock = on.ordinal(), on.clock()
+	p.device = on.ordinal()
+	p.clock = &sleepClock{Clock: on.clock(), totals: func() engine.Totals { return p.engine.Totals(p.device) }}
 	if options.Timeline {
 		result.Timeline = newTimeline(t)
 	}
 	setup := engine.Options{
-		Driver: on.driver(), Clock: p.clock, Policy: options.Policy, Logger: options.Logger,
+		Driver: on.driver(), Clock: p.clock, Policy: watchedPolicy{options.Policy, p.clock}, Logger: options.Logger,
 		Exclusive: options.Exclusive || t.Exclusive, Strict: options.Test,
 	}
 	if options.Limit != nil {

@@ -10,7 +10,7 @@ import (
 
 // A heap holds the objects of a pickled snapshot in far less memory than Python
 // does: a dict keeps only the keys that a snapshot gives meaning to, and a stack
-// only the two frames that a report shows.
+// only the two frames that a comparison shows.
 type heap struct {
 	objects table[object]
 	records table[record]
@@ -324,7 +324,7 @@ func (h *heap) addFrame(stack *object, id uint32) {
 	}
 }
 
-// describe words a frame, without the folder that libraries are installed in.
+// describe formats a frame, without the folder that libraries are installed in.
 func (h *heap) describe(id uint32) string {
 	f := h.frames[id]
 	file, name := h.texts[f.file], h.texts[f.name]

@@ -48,7 +48,7 @@ func goLimits(a *abi) string {
 
 // goCodec writes the guest's side of the wire. Guest code is metered and pays
 // dearly for calls and branches, so fields are copied through structs that
-// mirror the layout, with no bounds checks: a guest may trust its host.
+// mirror the layout, with no bounds checks: a guest may trust the sandbox.
 func goCodec(a *abi) string {
 	s := newSource()
 	s.line("//go:build wasm\n\npackage sdk\n")
@@ -119,7 +119,7 @@ func goStruct(s *source, r *record) {
 }
 
 func goEnum(s *source, e *enum) {
-	// Results are plain numbers of the codec: a policy's author never meets one.
+	// Only the codec uses Result, so its values stay unexported constants.
 	if e.name == "Result" {
 		s.line("const (")
 		for _, c := range e.values {

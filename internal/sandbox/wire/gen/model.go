@@ -31,7 +31,7 @@ type record struct {
 	name, doc string
 	fields    []*field
 	size      int
-	asked     bool // the host writes it
+	asked     bool // the sandbox writes it
 	answered  bool // a guest writes it
 	public    bool // a policy's author meets it; the rest stays inside the SDKs
 }
@@ -40,7 +40,7 @@ type enum struct {
 	name, doc string
 	values    []constant
 	flags     bool // the values are bits of a set
-	// As for the records that hold it.
+	// These mean the same as in record, and come from the records that use the enum.
 	asked, answered, public bool
 }
 
