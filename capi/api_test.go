@@ -21,13 +21,15 @@ func TestExampleWithNoGPU(t *testing.T) {
 }
 
 func TestExportsAreTheHeaders(t *testing.T) {
-	header, err := os.ReadFile("gpupolicy.h")
-	if err != nil {
-		t.Fatal(err)
-	}
 	var declared []string
-	for _, match := range regexp.MustCompile(`(?m)^\w.*\b(gpupolicy_\w+)\(`).FindAllSubmatch(header, -1) {
-		declared = append(declared, string(match[1]))
+	for _, name := range []string{"gpupolicy.h", "adapter.h"} {
+		header, err := os.ReadFile(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, match := range regexp.MustCompile(`(?m)^\w.*\b(gpupolicy_\w+)\(`).FindAllSubmatch(header, -1) {
+			declared = append(declared, string(match[1]))
+		}
 	}
 	slices.Sort(declared)
 	for library, want := range map[string][]string{"libgpupolicy.so": declared, "libgpupolicy-core.so": {"gpupolicy_core"}} {

@@ -30,5 +30,6 @@ class NativeParts(BuildHookInterface):
                 str(root / "build/lib"): "gpupolicy/lib",
                 str(root / "build/bin/gpupolicy"): "gpupolicy/bin/gpupolicy",
                 str(root / "capi/gpupolicy.h"): "gpupolicy/include/gpupolicy.h",
+                str(root / "capi/adapter.h"): "gpupolicy/include/adapter.h",
             }
         )

@@ -100,8 +100,8 @@ func coreFree(device C.int, ptr, lastUse C.uint64_t, message **C.char) C.int {
 //export coreAct
 func coreAct(action C.core_action, device C.int, first, second C.uint64_t, message **C.char) C.int {
 	switch action {
-	case C.CORE_RECORD_STREAM, C.CORE_PIN, C.CORE_UNPIN:
-		return status(actOnBlock(action, device, first, stream(second)), message)
+	case C.CORE_RECORD_STREAM, C.CORE_PIN, C.CORE_UNPIN, C.CORE_FREE_AFTER_WORK:
+		return status(actOnBlock(action, device, first, second), message)
 	case C.CORE_STREAM_DONE, C.CORE_TRIM, C.CORE_RESET_PEAKS:
 		if current.Load() == nil { // nothing to do, and no reason to settle the options
 			return C.GPUPOLICY_OK
@@ -114,7 +114,7 @@ func coreAct(action C.core_action, device C.int, first, second C.uint64_t, messa
 	return status(err, message)
 }
 
-func actOnBlock(action C.core_action, device C.int, ptr C.uint64_t, on engine.Stream) error {
+func actOnBlock(action C.core_action, device C.int, ptr, argument C.uint64_t) error {
 	pool, block, err := locate(device, ptr)
 	switch {
 	case err != nil:
@@ -122,9 +122,11 @@ func actOnBlock(action C.core_action, device C.int, ptr C.uint64_t, on engine.St
 	case action == C.CORE_PIN:
 		return pool.Pin(context.Background(), block)
 	case action == C.CORE_UNPIN:
-		return pool.Unpin(block, on)
+		return pool.Unpin(block, stream(argument))
+	case action == C.CORE_FREE_AFTER_WORK:
+		return pool.FreeAfterWork(block, argument != 0)
 	}
-	return pool.RecordStream(block, on)
+	return pool.RecordStream(block, stream(argument))
 }
 
 func actOnDevice(pool *embedding.Pool, action C.core_action, device int, argument C.uint64_t) error {
@@ -143,6 +145,14 @@ func actOnDevice(pool *embedding.Pool, action C.core_action, device int, argumen
 		return pool.EndCapture(device)
 	case C.CORE_RELEASE_GRAPH:
 		return pool.ReleaseGraph(device, engine.Graph(argument))
+	case C.CORE_RELEASE_GRAPH_AFTER_WORK:
+		return pool.ReleaseGraphAfterWork(device, engine.Graph(argument))
+	case C.CORE_WAIT_FOR_WORK:
+		return pool.WaitForWork(device)
+	case C.CORE_NOTICE_CAPTURE:
+		return pool.NoticeCapture(device, stream(argument))
+	case C.CORE_FRAMEWORK_LIMIT:
+		return pool.SetFrameworkLimit(device, engine.Limit{Bytes: uint64(argument)})
 	case C.CORE_ALLOW_PEER:
 		return pool.AllowPeer(device, int(argument))
 	case C.CORE_TRIM:

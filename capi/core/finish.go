@@ -5,7 +5,7 @@ package main
 // #include <stdint.h>
 // void core_expect_finish(void);
 // void core_await_finish(void);
-// void core_report_finish(char *text, uint64_t devices);
+// void core_confirm_finish(char *text, uint64_t devices);
 import "C"
 
 import (
@@ -37,7 +37,7 @@ func finishOnRequest(pool *embedding.Pool) {
 				fmt.Fprintf(&text, "gpupolicy: pid %d: %s\n", os.Getpid(), summarize(stats))
 				devices |= 1 << stats.Device
 			}
-			C.core_report_finish(C.CString(text.String()), C.uint64_t(devices))
+			C.core_confirm_finish(C.CString(text.String()), C.uint64_t(devices))
 		}
 	}()
 }

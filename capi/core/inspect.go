@@ -71,15 +71,15 @@ func coreTotals(device C.int, to *C.gpupolicy_totals) {
 
 //export coreStats
 func coreStats(text, message **C.char) C.int {
-	report := struct {
+	all := struct {
 		Policy  string         `json:"policy"`
 		Devices []engine.Stats `json:"devices"`
 	}{Devices: []engine.Stats{}}
 	if pool := current.Load(); pool != nil {
-		report.Policy = pool.PolicyName()
-		report.Devices = append(report.Devices, pool.Stats()...)
+		all.Policy = pool.PolicyName()
+		all.Devices = append(all.Devices, pool.Stats()...)
 	}
-	encoded, err := json.Marshal(report)
+	encoded, err := json.Marshal(all)
 	if err == nil {
 		*text = C.CString(string(encoded))
 	}

@@ -40,6 +40,10 @@ core_table gpupolicy_core = {
     .owns = coreOwns,
     .adjust_memory_info = coreAdjustMemoryInfo,
     .note = coreNote,
+    .begin_stream_capture = coreBeginStreamCapture,
+    .end_stream_capture = coreEndStreamCapture,
+    .make_room = coreMakeRoom,
+    .end_search = coreEndSearch,
 };
 
 __attribute__((constructor)) static void set_up(void) {
@@ -69,7 +73,7 @@ void core_await_finish(void) {
   }
 }
 
-void core_report_finish(char *text, uint64_t devices) {
+void core_confirm_finish(char *text, uint64_t devices) {
   summary_text = text;  // never freed: another thread may be printing the last one
   summary_devices = devices;
   sem_post(&finish_done);

@@ -15,7 +15,7 @@
 #define CORE_TABLE "gpupolicy_core"
 
 /* Raise it at any change here: a process may hold libraries of two installations. */
-#define CORE_VERSION 1
+#define CORE_VERSION 2
 
 typedef struct core_request {
   uint64_t size, stream, graph;
@@ -45,8 +45,15 @@ typedef enum core_action {
   CORE_PAUSE,
   CORE_RESUME,
   CORE_RESET_PEAKS,
-  CORE_CHARGE,   /* size */
-  CORE_DISCHARGE /* size */
+  CORE_CHARGE,    /* size */
+  CORE_DISCHARGE, /* size */
+
+  /* adapter.h describes these. */
+  CORE_FREE_AFTER_WORK,          /* ptr, more */
+  CORE_RELEASE_GRAPH_AFTER_WORK, /* graph */
+  CORE_WAIT_FOR_WORK,
+  CORE_NOTICE_CAPTURE, /* stream */
+  CORE_FRAMEWORK_LIMIT /* bytes */
 } core_action;
 
 /* What became of memory that the program has from the driver itself. */
@@ -98,6 +105,14 @@ typedef struct core_table {
   int (*owns)(uint64_t address);
   int (*adjust_memory_info)(int device, size_t *free, size_t *total, char **error);
   void (*note)(core_event *event);
+  /* thread is 0 but for the per-thread stream. *begun is false if the stream has begun a capture already. */
+  int (*begin_stream_capture)(int device, uint64_t stream, uint64_t thread, bool *begun, char **error);
+  /* True if the stream had begun one. */
+  int (*end_stream_capture)(uint64_t stream, uint64_t thread);
+  /* True if a call that the driver refused for lack of memory is worth another try.
+   * *search starts as 0, and is given to end_search after the last try. */
+  int (*make_room)(uintptr_t *search, int device, uint64_t size);
+  void (*end_search)(uintptr_t search);
 } core_table;
 
 #endif

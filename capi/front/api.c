@@ -7,14 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "loader.h"
-#include "text.h"
-
-#define TRY(call)                              \
-  do {                                         \
-    gpupolicy_status tried_ = (call);          \
-    if (tried_ != GPUPOLICY_OK) return tried_; \
-  } while (0)
+#include "calls.h"
 
 const char *gpupolicy_error(void) { return last_error(); }
 
@@ -50,17 +43,6 @@ static gpupolicy_status check_input(const void *sized, size_t known, const char 
 static void clear_output(void *sized, size_t size) {
   memset(sized, 0, size);
   *(size_t *)sized = size;
-}
-
-static gpupolicy_status act(core_action action, int device, uint64_t first, uint64_t second) {
-  const core_table *core;
-  TRY(core_load(&core));
-  return CORE_CALL(core->act, action, device, first, second);
-}
-
-/* A forked child has nothing to give up, but its destructors still try. */
-static gpupolicy_status unless_forked(gpupolicy_status status) {
-  return status == GPUPOLICY_ERROR_FORKED ? GPUPOLICY_OK : status;
 }
 
 gpupolicy_status gpupolicy_open(const gpupolicy_options *options) {

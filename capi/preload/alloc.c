@@ -21,6 +21,7 @@ static CUresult from_pool_now(CUdeviceptr *ptr, size_t size, CUdevice device, co
   if (result != CUDA_SUCCESS) return result;
   core_request request = {.size = size, .stream = (uintptr_t)idle, .tag = CONTEXT_TAG, .device = device};
   if ((result = from_pool(ptr, request, caller)) != CUDA_SUCCESS) return result;
+  keep_stream(core_if_loaded(), device, idle);
   if ((result = wait_for_stream(idle)) != CUDA_SUCCESS) {
     CORE_CALL(core_if_loaded()->free, device, *ptr, (uintptr_t)idle);
     *ptr = 0;
@@ -41,7 +42,7 @@ static CUresult alloc_now(CUdeviceptr *ptr, size_t size, place at, const void *c
   mention_other_context(at.device);
   CUresult result = charge(at.device, size);
   if (result != CUDA_SUCCESS) return result;
-  result = WITH_ROOM(at.device, DRIVER(cuMemAlloc_v2, ptr, size));
+  result = WITH_ROOM(at.device, size, DRIVER(cuMemAlloc_v2, ptr, size));
   return settle(result,
                 (core_event){CORE_ALLOCATED, at.device, result ? 0 : *ptr, size, .context = (uintptr_t)at.context});
 }
@@ -55,7 +56,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *ptr, size_t size) {
   place at;
   if (in_forked_child()) return refuse_in_child();
   if (!ptr || !size || !place_of(NULL, &at)) return DRIVER(cuMemAlloc_v2, ptr, size);
-  if (any_capture()) return WITH_ROOM(at.device, DRIVER(cuMemAlloc_v2, ptr, size));
+  if (any_capture()) return WITH_ROOM(at.device, size, DRIVER(cuMemAlloc_v2, ptr, size));
   return alloc_now(ptr, size, at, CALLER);
 }
 
@@ -67,7 +68,7 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *ptr, size_t *pitch, size_t width, size_
       !size || !place_of(NULL, &at)) {
     return DRIVER(cuMemAllocPitch_v2, ptr, pitch, width, height, element);
   }
-  if (any_capture()) return WITH_ROOM(at.device, DRIVER(cuMemAllocPitch_v2, ptr, pitch, width, height, element));
+  if (any_capture()) return WITH_ROOM(at.device, size, DRIVER(cuMemAllocPitch_v2, ptr, pitch, width, height, element));
   CUresult result = alloc_now(ptr, size, at, CALLER);
   if (result == CUDA_SUCCESS) *pitch = row;
   return result;
@@ -94,7 +95,7 @@ static CUresult alloc_async(CUdeviceptr *ptr, size_t size, CUmemoryPool named, C
   if (!at.primary) mention_other_context(at.device);
   CUresult result = charge(device, size);
   if (result != CUDA_SUCCESS) return result;
-  result = WITH_ROOM(device, from_driver_async(ptr, size, named, stream));
+  result = WITH_ROOM(device, size, from_driver_async(ptr, size, named, stream));
   return settle(result, (core_event){CORE_ALLOCATED, device, result ? 0 : *ptr, .size = size});
 }
 
@@ -125,7 +126,8 @@ static CUresult free_ours(const core_table *core, CUdeviceptr ptr, CUstream last
     return to_result(fail(GPUPOLICY_ERROR_UNKNOWN_BLOCK, "cannot free %#" PRIx64 ": no live block starts there", ptr));
   }
   CUresult result = last_use ? wait_for_stream(last_use) : CUDA_SUCCESS;
-  return result == CUDA_SUCCESS ? free_after_work(core, block.device, ptr) : result;
+  if (result != CUDA_SUCCESS) return result;
+  return result_of_wait(ACT(core, CORE_FREE_AFTER_WORK, block.device, ptr), block.device);
 }
 
 CUresult cuMemFree_v2(CUdeviceptr ptr) {

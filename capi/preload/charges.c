@@ -15,9 +15,11 @@ CUresult charge(CUdevice device, size_t size) {
   return to_result(status == GPUPOLICY_OK ? ACT(core, CORE_CHARGE, device, size) : status);
 }
 
-bool made_room(CUresult result, CUdevice device) {
+bool made_room(CUresult result, uintptr_t *search, CUdevice device, size_t size) {
   const core_table *core = core_if_loaded();
-  return result == CUDA_ERROR_OUT_OF_MEMORY && core && ACT(core, CORE_TRIM, device, 0) == GPUPOLICY_OK;
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && core && core->make_room(search, device, size)) return true;
+  if (*search) core->end_search(*search);
+  return false;
 }
 
 CUresult settle(CUresult result, core_event holding) {
@@ -38,7 +40,7 @@ CUresult cuMemCreate(CUmemHandle *handle, size_t size, const CUmemAllocationProp
   CUdevice device = kind->location.id;
   CUresult result = charge(device, size);
   if (result != CUDA_SUCCESS) return result;
-  result = WITH_ROOM(device, DRIVER(cuMemCreate, handle, size, kind, flags));
+  result = WITH_ROOM(device, size, DRIVER(cuMemCreate, handle, size, kind, flags));
   return settle(result, (core_event){CORE_CREATED, device, .size = size, .handle = result ? 0 : *handle});
 }
 

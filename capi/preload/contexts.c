@@ -1,13 +1,10 @@
 /* Contexts, their ends, and access between devices. */
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "preload.h"
 
 static struct {
   _Atomic CUcontext primary; /* a process has one handle for it, active or not */
-  _Atomic uint64_t peers;    /* the devices that may use this one's memory */
   const char *_Atomic maker;
   _Atomic pid_t made_in; /* a forked child inherits no context */
 } devices[MAX_DEVICES];
@@ -48,30 +45,9 @@ bool place_of(CUstream stream, place *found) {
   return result == CUDA_SUCCESS && place_of_context(context, found);
 }
 
-static CUresult wait_for_context(CUcontext context) {
-  if (!context) return CUDA_SUCCESS;
-  CUresult result = DRIVER(cuCtxPushCurrent_v2, context);
-  if (result != CUDA_SUCCESS) return result;
-  result = DRIVER(cuCtxSynchronize);
-  DRIVER(cuCtxPopCurrent_v2, &context);
-  return result;
-}
-
-CUresult wait_for_users(CUdevice device) {
-  if (!is_device(device)) return CUDA_ERROR_INVALID_VALUE;
-  CUresult result = CUDA_SUCCESS;
-  for (uint64_t users = devices[device].peers | 1ull << device; users && result == CUDA_SUCCESS; users &= users - 1) {
-    result = wait_for_context(active_primary(__builtin_ctzll(users)));
-  }
-  place here;
-  if (result == CUDA_SUCCESS && place_of(NULL, &here) && !here.primary) result = wait_for_context(here.context);
-  return result;
-}
-
 CUresult allow_peer(CUdevice device, CUdevice peer) {
   const core_table *core;
   if (!is_device(device) || !is_device(peer) || device == peer) return CUDA_SUCCESS;
-  devices[device].peers |= 1ull << peer;
   gpupolicy_status status = core_load(&core);
   return to_result(status == GPUPOLICY_OK ? ACT(core, CORE_ALLOW_PEER, device, peer) : status);
 }
@@ -99,44 +75,4 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 CUresult cuCtxDestroy_v2(CUcontext context) {
   if (context) note((core_event){CORE_CONTEXT_GONE, .context = (uintptr_t)context});
   return DRIVER(cuCtxDestroy_v2, context);
-}
-
-/* A real reset would destroy the events and streams that the pool's safety rests on.
- * Programs mostly call it as they end, for the waiting and the freeing. */
-static CUresult reset_pool(const core_table *core, CUdevice device) {
-  SAY_ONCE(
-      "a reset of gpu %d waits for its work and frees its cuMemAlloc memory, but keeps the context, "
-      "which the pool uses",
-      device);
-  if (any_capture()) {
-    say("cannot reset gpu %d during a graph capture", device);
-    return CUDA_ERROR_NOT_SUPPORTED;
-  }
-  CUresult result = wait_for_users(device);
-  if (result != CUDA_SUCCESS) {
-    say("gpu %d has error %d, which a reset cannot clear under `gpupolicy run`: restart the program", device, result);
-    return result;
-  }
-  size_t count;
-  core_block *blocks = core->list(device, &count);
-  for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++) {
-    if (strcmp(blocks[i].tag, CONTEXT_TAG) == 0) result = free_after_work(core, device, blocks[i].ptr);
-  }
-  free(blocks);
-  return result == CUDA_SUCCESS ? to_result(ACT(core, CORE_TRIM, device, 0)) : result;
-}
-
-static const core_table *core_with_pool(CUdevice device) {
-  const core_table *core = core_join();
-  return core && core->has_pool(device) ? core : NULL;
-}
-
-CUresult cuDevicePrimaryCtxReset(CUdevice device) {
-  const core_table *core = core_with_pool(device);
-  return core ? reset_pool(core, device) : DRIVER(cuDevicePrimaryCtxReset, device);
-}
-
-CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
-  const core_table *core = core_with_pool(device);
-  return core ? reset_pool(core, device) : DRIVER(cuDevicePrimaryCtxReset_v2, device);
 }

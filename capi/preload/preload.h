@@ -76,9 +76,6 @@ typedef struct {
 /* False if the driver knows no context for the stream. */
 bool place_of(CUstream stream, place *found);
 
-/* Waits for all work that may be using a device's memory. No capture may be under way. */
-CUresult wait_for_users(CUdevice device);
-
 CUresult allow_peer(CUdevice device, CUdevice peer);
 
 /* Who first asked for a device's primary context, or NULL. */
@@ -98,16 +95,16 @@ CUresult idle_stream(CUdevice device, CUstream *stream);
 /* Waits for a stream that is not being captured, without breaking another's capture. */
 CUresult wait_for_stream(CUstream stream);
 
+/* to_result for a call in which the pool waited for a device: a failure gets the driver's own code. */
+CUresult result_of_wait(gpupolicy_status status, CUdevice device);
+
 /* captures.c */
 
 bool any_capture(void);
 bool is_captured(CUstream stream);
 
-/* Ends the books on a capture that the driver has ended, if the stream began one. */
+/* Tells the pool that the capture which a stream began, if any, is over. */
 void capture_ended(CUstream stream);
-
-/* Frees a block once all queued work is done, which during a capture is at its end. */
-CUresult free_after_work(const core_table *core, CUdevice device, CUdeviceptr ptr);
 
 /* pools.c */
 
@@ -122,8 +119,9 @@ CUdevice device_of_pool(CUmemoryPool pool);
 /* Makes room under the limit for memory that the driver is about to give. */
 CUresult charge(CUdevice device, size_t size);
 
-/* Has the pool give up its cache if the result says that the card is full. */
-bool made_room(CUresult result, CUdevice device);
+/* Whether a call is worth another try: it found the card full, and the policy has done
+ * something about that. *search starts as 0, and lasts until this returns false. */
+bool made_room(CUresult result, uintptr_t *search, CUdevice device, size_t size);
 
 /* Books the memory if the driver gave it, and takes the charge back if not. */
 CUresult settle(CUresult result, core_event holding);
@@ -131,10 +129,12 @@ CUresult settle(CUresult result, core_event holding);
 /* Does nothing in a process that has no pool. */
 void note(core_event event);
 
-#define WITH_ROOM(device, call)                  \
-  ({                                             \
-    CUresult first_ = (call);                    \
-    made_room(first_, device) ? (call) : first_; \
+#define WITH_ROOM(device, size, call)                                       \
+  ({                                                                        \
+    uintptr_t search_ = 0;                                                  \
+    CUresult result_;                                                       \
+    do result_ = (call); while (made_room(result_, &search_, device, size)); \
+    result_;                                                                \
   })
 
 /* alloc.c */

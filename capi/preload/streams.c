@@ -67,3 +67,12 @@ CUresult wait_for_stream(CUstream stream) {
   DRIVER(cuThreadExchangeStreamCaptureMode, &mode);
   return result;
 }
+
+CUresult result_of_wait(gpupolicy_status status, CUdevice device) {
+  if (status != GPUPOLICY_ERROR_FAILED) return to_result(status);
+  /* After a kernel's fault, or at exit, every wait gives the same error. */
+  CUstream idle;
+  CUresult result = idle_stream(device, &idle);
+  if (result == CUDA_SUCCESS) result = wait_for_stream(idle);
+  return result != CUDA_SUCCESS ? result : to_result(status);
+}

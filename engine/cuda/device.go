@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -79,8 +80,21 @@ func (d *device) Synchronize() error {
 		for _, peer := range peers {
 			err = errors.Join(err, synchronizePeer(peer))
 		}
-		return err
+		return errors.Join(err, d.synchronizeCaller(peers))
 	})
+}
+
+// synchronizeCaller waits for a context of the program's own that is current on this
+// thread, as cuMemFree does: its kernels can reach the pool's pages too.
+func (d *device) synchronizeCaller(peers []*cudriver.Device) error {
+	current, err := cudriver.CurrentContext()
+	if err != nil || current == 0 || current == d.context {
+		return err
+	}
+	if d.card.Holds(current) || slices.ContainsFunc(peers, func(peer *cudriver.Device) bool { return peer.Holds(current) }) {
+		return current.Synchronize()
+	}
+	return nil
 }
 
 // synchronizePeer creates no context: a card without one runs nothing.

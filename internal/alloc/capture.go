@@ -84,14 +84,8 @@ func (e *Engine) EndStreamCapture(key CaptureKey) (bool, error) {
 // NoticeCapture says that a stream may be under a capture whose end the caller will
 // not see. If it is, the engine follows it to its end, and does nothing that could break it.
 func (e *Engine) NoticeCapture(device int, stream Stream) error {
-	p, err := e.poolOf(device)
-	if err == nil {
-		err = e.lockOpen(p)
-	}
-	if err != nil {
-		return err
-	}
-	defer p.unlock()
-	p.quiet.watch(stream)
-	return nil
+	return e.withOpenPool(device, func(p *pool) error {
+		p.quiet.watch(stream)
+		return nil
+	})
 }

@@ -2,6 +2,7 @@ package alloc
 
 import "github.com/gpupolicy/gpupolicy/internal/gpu"
 
+// The engine speaks of devices in the words of package gpu, which describes each.
 type (
 	Ptr        = gpu.Ptr
 	Stream     = gpu.Stream

@@ -123,6 +123,19 @@ func (e *Engine) withPool(device int, f func(*pool) error) error {
 	return p.locked(f)
 }
 
+// withOpenPool runs f under the lock of a device's pool, which it opens if need be.
+func (e *Engine) withOpenPool(device int, f func(*pool) error) error {
+	p, err := e.poolOf(device)
+	if err == nil {
+		err = e.lockOpen(p)
+	}
+	if err != nil {
+		return err
+	}
+	defer p.unlock()
+	return f(p)
+}
+
 func (p *pool) locked(f func(*pool) error) error {
 	p.mu.Lock()
 	defer p.unlock()

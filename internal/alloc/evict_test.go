@@ -3,6 +3,7 @@ package alloc_test
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -210,5 +211,29 @@ func TestAReleasedGraphServesTheNextCapture(t *testing.T) {
 		r.gpu.EndCapture(5)
 		r.must(r.EndCapture(0))
 		r.must(r.ReleaseGraph(0, 1+graph))
+	}
+}
+
+func TestThePolicySeesEveryCandidateHoweverMany(t *testing.T) {
+	const count = 2*wire.MaxCandidates + 10
+	for _, wanted := range []int{0, count / 2, count - 1} {
+		policy := always(wire.Recovery{Action: wire.Evict})
+		policy.evict = func(_ *wire.Pool, e *wire.Eviction, out *wire.Victims) error {
+			pick := slices.IndexFunc(e.Candidates, func(c wire.Candidate) bool { return c.Tag == "wanted" })
+			out.Order = append(out.Order, uint32(max(pick, 0)))
+			return nil
+		}
+		r := newRig(t, simgpu.Card{Total: count * 16 * MiB}, alloc.Options{Policy: policy})
+		var b alloc.Block
+		for i := range count {
+			if request := (alloc.Request{Size: 16 * MiB, Evictable: true}); i == wanted {
+				request.Tag = "wanted"
+				b = r.alloc(request)
+			} else {
+				r.alloc(request)
+			}
+		}
+		r.bytes(16 * MiB)
+		equal(t, "the wanted block's part on the host", r.onHost(b), b.Size)
 	}
 }

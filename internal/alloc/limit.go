@@ -35,12 +35,12 @@ func (e *Engine) SetLimit(device int, limit Limit) error {
 }
 
 // SetFrameworkLimit is SetLimit for a cap that the program's framework sets on one
-// device. It and the operator's both hold.
+// device, whose pool it opens. It and the operator's both hold.
 func (e *Engine) SetFrameworkLimit(device int, limit Limit) error {
 	if err := limit.check(); err != nil {
 		return err
 	}
-	return e.withPool(device, func(p *pool) error { return p.setLimit(frameworkLayer, limit) })
+	return e.withOpenPool(device, func(p *pool) error { return p.setLimit(frameworkLayer, limit) })
 }
 
 func (p *pool) setLimit(l layer, limit Limit) error {

@@ -38,12 +38,19 @@ type rig struct {
 
 func newRig(t tester, card simgpu.Card, options alloc.Options) *rig {
 	t.Helper()
-	return newRigOver(t, card, options, func(driver alloc.Driver) alloc.Driver { return driver })
+	return newRigOver(t, card, options, unwrapped)
 }
+
+func unwrapped(driver alloc.Driver) alloc.Driver { return driver }
 
 func newRigOver(t tester, card simgpu.Card, options alloc.Options, wrap func(alloc.Driver) alloc.Driver) *rig {
 	t.Helper()
-	driver := simgpu.New(card)
+	return newRigOn(t, simgpu.New(card), options, wrap)
+}
+
+// newRigOn is for a machine with several cards. The rig's gpu is the first.
+func newRigOn(t tester, driver *simgpu.Driver, options alloc.Options, wrap func(alloc.Driver) alloc.Driver) *rig {
+	t.Helper()
 	options.Driver, options.Clock = wrap(driver), driver.Clock()
 	e, err := alloc.New(options, alloc.Wiring{Alternatives: alternatives})
 	if err != nil {

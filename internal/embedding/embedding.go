@@ -81,7 +81,7 @@ func Open(s settings.Settings, options Options) (*Pool, error) {
 	if wanted.Driver == nil {
 		wanted.Driver = cuda.New()
 	}
-	var wiring alloc.Wiring
+	wiring := alloc.Wiring{Alternatives: settings.Alternatives}
 	if s.Record.Value != "" {
 		p.recordings = record.New(record.Options{
 			Path: s.Record.Value, Exclusive: s.Exclusive.Value, Policy: recorded(s), Clock: options.Clock, Logger: p.log,

@@ -10,6 +10,7 @@ from ._errors import Error, InstallError, InvalidArgumentError, OutOfMemoryError
 ALL_DEVICES = -1
 EVICTABLE = 1
 ON, OFF = 1, 2
+FAILED = 1  # GPUPOLICY_ERROR_FAILED
 
 # By gpupolicy_status: INVALID, OUT_OF_MEMORY, CONFLICT, LIBRARY.
 _ERRORS: dict[int, type[Error]] = {
@@ -78,6 +79,9 @@ _SIGNATURES: dict[str, list[type]] = {
     "begin_capture": [c_int],
     "end_capture": [c_int],
     "release_graph": [c_int, c_uint64],
+    "adapter_free_after_work": [c_int, c_void_p, c_int],
+    "adapter_wait_for_work": [c_int],
+    "adapter_notice_capture": [c_int, c_void_p],
     "get_totals": [c_int, POINTER(Totals)],
     "stats_json": [POINTER(c_char_p)],
 }

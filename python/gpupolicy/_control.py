@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import TypedDict
 
-from . import _arguments, _capi, _graphs, _unordered
+from . import _arguments, _capi, _graphs
 from ._arguments import Limit, Policy, Setting
 
 
@@ -27,6 +27,7 @@ class DeviceStats(TypedDict):
     paused: bool
     total_bytes: int
     limit_bytes: int
+    limits: dict[str, int]
     ceiling_bytes: int
     live_bytes: int
     held_bytes: int
@@ -65,6 +66,7 @@ def stats() -> Stats:
     _capi.check(_capi.library().gpupolicy_stats_json(text))
     result: Stats = json.loads(text.value or b"")
     for device in result["devices"]:
+        device.setdefault("limits", {})
         device.setdefault("last_fault", "")
         device.setdefault("last_refusal", "")
     return result
@@ -89,7 +91,6 @@ def swap(policy: Policy, settings: Mapping[str, Setting] | None = None, **more_s
 def trim(device: int | None = None) -> None:
     """Give the cache of one device, or of all, back to the driver."""
     _graphs.release_destroyed()
-    _unordered.free_postponed()
     _capi.check(_capi.library().gpupolicy_trim(_one_or_all(device)))
 
 

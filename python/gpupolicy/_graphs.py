@@ -33,7 +33,8 @@ def alloc(size: int, device: int, stream: int, client: bytes) -> int:
     capture = _capture(device, stream) if stream else None
     if capture is None:
         return _capi.alloc(size, device, stream, client, _tags.current())
-    _capi.check(_capi.library().gpupolicy_begin_capture(device))
+    _capi.check(_capi.library().gpupolicy_adapter_notice_capture(device, stream))
+    _capi.check(_capi.library().gpupolicy_begin_capture(device))  # a graph's block is made only inside one
     try:
         return _capi.alloc(size, device, stream, client, _tags.current(), graph=_NAMESPACE | capture)
     finally:

@@ -9,11 +9,9 @@ from . import _capi, _driver, _tags
 
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
 
-# Waiting for a device would break a graph capture on it. Adapters that can see one say so here.
-capture_checks: list[Callable[[int], bool]] = []
+# Each gives a framework's current stream on a device, which may be under a capture that the pool has not heard of.
+current_streams: list[Callable[[int], int]] = []
 
-# Frees that could not wait, as during a graph capture. The next free or trim takes them along.
-_postponed: dict[int, list[int]] = {}
 _forked = False
 
 
@@ -33,26 +31,27 @@ def alloc(size: int, device: int, client: bytes, flags: int = 0) -> int:
 
 
 def free(device: int, *addresses: int) -> None:
-    """Free blocks once all the work queued on the device is done."""
-    if _forked or not any(addresses):
+    """Free blocks once all the work queued on the device is done. A graph capture puts that off."""
+    blocks = [address for address in addresses if address]
+    if not blocks or _forked:
         return
-    waiting = [*_postponed.pop(device, ()), *addresses]
-    if not wait_for_device(device):
-        _postponed.setdefault(device, []).extend(waiting)
-        return
-    for address in waiting:
-        _capi.free(device, address, _own_stream(device))
-
-
-def free_postponed() -> None:
-    for device in list(_postponed):
-        free(device, *_postponed.pop(device, ()))
+    _report_streams(device)
+    for count, address in enumerate(blocks, 1):
+        status = _capi.library().gpupolicy_adapter_free_after_work(device, address, count < len(blocks))
+        if status != _capi.FAILED:  # a device that has failed is for the program's next call to find
+            _capi.check(status)
 
 
 def wait_for_device(device: int) -> bool:
     """Wait for all queued work, and say whether that could be done."""
-    with _driver.context(device):
-        return not any(capturing(device) for capturing in capture_checks) and _driver.succeeds("cuCtxSynchronize")
+    _report_streams(device)
+    return not _capi.library().gpupolicy_adapter_wait_for_work(device)
+
+
+def _report_streams(device: int) -> None:
+    for current_stream in current_streams:
+        if stream := current_stream(device):
+            _capi.check(_capi.library().gpupolicy_adapter_notice_capture(device, stream))
 
 
 @functools.cache

@@ -24,6 +24,18 @@ def hold(stream: int, held: bool) -> None:
     _driver.call("fakecuda_hold", c_void_p(stream), held)
 
 
+def begin_capture(stream: int) -> None:
+    relaxed = 2
+    with _driver.context(0):
+        _driver.call("cuStreamBeginCapture_v2", c_void_p(stream), relaxed)
+
+
+def end_capture(stream: int) -> None:
+    """Raises if anything has broken the capture."""
+    with _driver.context(0):
+        _driver.call("cuStreamEndCapture", c_void_p(stream), byref(c_void_p()))
+
+
 def fill(address: int, value: int, stream: int = 0) -> None:
     with _driver.context(0):
         _driver.call("cuMemsetD8Async", c_uint64(address), value, c_size_t(1), c_void_p(stream))

@@ -113,11 +113,35 @@ def test_a_free_that_cannot_wait_during_a_capture_is_made_up_for() -> None:
     import cupy
 
     buffer = gpupolicy.EvictableBuffer(MiB)
-    cupy.cuda.current_stream = cupy.Stream(fake_driver.new_stream())
-    cupy.cuda.current_stream.is_capturing = lambda: True
+    cupy.cuda.current_stream = stream = cupy.Stream(fake_driver.new_stream())
+    fake_driver.begin_capture(stream.ptr)  # not through CuPy
     del buffer
     assert (client_live("python"), fake_driver.counter("cuCtxSynchronize")) == (MiB, 0)
-    cupy.cuda.current_stream = cupy.Stream(0)
+    fake_driver.end_capture(stream.ptr)
+    gpupolicy.trim()
+    assert client_live("python") == 0
+
+
+@pytest.mark.parametrize("framework", ["cupy", "rmm"])
+def test_another_thread_cannot_break_a_capture(framework: str) -> None:
+    gpupolicy.install()
+    import cupy
+    import rmm
+
+    buffers = [gpupolicy.EvictableBuffer(MiB)]
+    stream = cupy.Stream(fake_driver.new_stream())
+    if framework == "cupy":
+        stream.begin_capture()  # the pool never sees this stream in a request
+    else:
+        fake_driver.begin_capture(stream.ptr)
+        rmm.resources[0].allocate(MiB, rmm.Stream(stream.ptr))
+
+    other = threading.Thread(target=lambda: (buffers.clear(), gpupolicy.trim()))
+    other.start()
+    other.join()
+    fake_driver.end_capture(stream.ptr)
+
+    assert client_live("python") == MiB
     gpupolicy.trim()
     assert client_live("python") == 0
 

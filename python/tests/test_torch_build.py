@@ -16,7 +16,7 @@ echo run >> "$0.log"
 while [ "$1" != -o ]; do shift; done
 echo 'const char *gpupolicy_torch_obstacle(void) { return ""; }
 int puts(const char *); void gpupolicy_torch_install(void) { puts("installed"); }
-void gpupolicy_torch_set_tag(void) {} void gpupolicy_torch_may_be_capturing(void) {}' | cc -shared -fPIC -xc - -o "$2"
+void gpupolicy_torch_set_tag(void) {}' | cc -shared -fPIC -xc - -o "$2"
 """
 
 _INSTALL_FIRST = "import gpupolicy; gpupolicy.install(); import torch"

@@ -15,6 +15,7 @@ def test_the_wheel_holds_the_pool_and_the_command(fake_env: dict[str, str], tmp_
     (wheel,) = tmp_path.glob("gpupolicy-*-py3-none-linux_*.whl")
     assert {
         "gpupolicy/py.typed",
+        "gpupolicy/include/adapter.h",
         "gpupolicy/include/gpupolicy.h",
         "gpupolicy/_adapters/torch_src/install.cpp",
     } <= set(zipfile.ZipFile(wheel).namelist())

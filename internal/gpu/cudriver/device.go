@@ -18,6 +18,8 @@ var (
 	cuDevicePrimaryCtxRelease  = declare("cuDevicePrimaryCtxRelease_v2")
 	cuDevicePrimaryCtxGetState = declare("cuDevicePrimaryCtxGetState")
 	cuCtxGetID                 = declare("cuCtxGetId")
+	cuCtxGetCurrent            = declare("cuCtxGetCurrent")
+	cuCtxGetDevice             = declare("cuCtxGetDevice")
 	cuCtxSynchronize           = declare("cuCtxSynchronize")
 )
 
@@ -166,3 +168,16 @@ func (c Context) ID() (uint64, error) {
 
 // Synchronize blocks until all the context's work is done. It breaks any capture there.
 func (c Context) Synchronize() error { return c.call(cuCtxSynchronize) }
+
+// CurrentContext is the calling thread's, or zero.
+func CurrentContext() (Context, error) {
+	var context Context
+	err := noContext.call(cuCtxGetCurrent, uintptr(unsafe.Pointer(&context)))
+	return context, err
+}
+
+// Holds reports whether a context is on this card.
+func (d *Device) Holds(c Context) bool {
+	var handle int32
+	return c.call(cuCtxGetDevice, uintptr(unsafe.Pointer(&handle))) == nil && uintptr(handle) == d.handle
+}

@@ -8,7 +8,6 @@ var (
 	cuCtxCreate             = declare("cuCtxCreate_v2")
 	cuCtxDestroy            = declare("cuCtxDestroy_v2")
 	cuDevicePrimaryCtxReset = declare("cuDevicePrimaryCtxReset_v2")
-	cuCtxGetCurrent         = declare("cuCtxGetCurrent")
 )
 
 // CreateContext makes a context beside the primary one, and makes it current.
@@ -24,10 +23,3 @@ func (c Context) Destroy() error { return noContext.call(cuCtxDestroy, uintptr(c
 
 // Reset destroys the primary context, whoever has retained it.
 func (d *Device) Reset() error { return noContext.call(cuDevicePrimaryCtxReset, d.handle) }
-
-// CurrentContext is the calling thread's, or zero.
-func CurrentContext() (Context, error) {
-	var context Context
-	err := noContext.call(cuCtxGetCurrent, uintptr(unsafe.Pointer(&context)))
-	return context, err
-}

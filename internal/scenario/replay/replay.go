@@ -12,6 +12,7 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/internal/alloc"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
 )
 
@@ -131,7 +132,7 @@ func runOn(ctx context.Context, on card, t *trace.Trace, options Options, result
 		setup.Explain = func(decision engine.Decision) { options.Explain(p.place(), decision) }
 	}
 	var err error
-	if p.engine, err = alloc.New(setup, alloc.Wiring{}); err != nil {
+	if p.engine, err = alloc.New(setup, alloc.Wiring{Alternatives: settings.Alternatives}); err != nil {
 		return nil, errors.Join(err, on.close())
 	}
 	err = p.playAll()

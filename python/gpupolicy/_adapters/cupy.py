@@ -1,5 +1,6 @@
 """CuPy's allocator. A block is ordered on the stream that was current when it was made."""
 
+import contextlib
 import functools
 import gc
 import sys
@@ -26,8 +27,27 @@ def prepare(cupy: Any) -> Callable[[], None]:
 @functools.cache
 def _allocator(cuda: Any) -> "_Allocator":
     allocator = _Allocator(cuda)
-    _unordered.capture_checks.append(allocator.is_capturing)
+    _unordered.current_streams.append(lambda device: cuda.get_current_stream(device).ptr)
+    for streams in (cuda.Stream, cuda.ExternalStream):
+        with contextlib.suppress(TypeError):  # a compiled class cannot be changed
+            streams.begin_capture = _reporting(streams.begin_capture, cuda)
     return allocator
+
+
+def _reporting(begin_capture: Callable[..., None], cuda: Any) -> Callable[..., None]:
+    """A stream's `begin_capture`, which now tells the pool. The pool sees the end by itself."""
+
+    @functools.wraps(begin_capture)
+    def begin(stream: Any, *arguments: object, **keywords: object) -> None:
+        library, device = _capi.library(), cuda.runtime.getDevice()
+        _capi.check(library.gpupolicy_begin_capture(device))  # so that no wait is under way as it begins
+        try:
+            begin_capture(stream, *arguments, **keywords)
+            _capi.check(library.gpupolicy_adapter_notice_capture(device, stream.ptr))
+        finally:
+            _capi.check(library.gpupolicy_end_capture(device))
+
+    return begin
 
 
 class _Allocator:
@@ -44,10 +64,6 @@ class _Allocator:
 
     def __repr__(self) -> str:
         return "<gpupolicy's allocator for CuPy>"
-
-    def is_capturing(self, device: int) -> bool:
-        stream = self._cuda.get_current_stream(device)
-        return bool(stream.ptr and stream.is_capturing())
 
     def _alloc(self, size: int, device: int, stream: int) -> int:
         while True:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .. import _capi, _driver, _tags, _unordered
+from .. import _capi, _driver, _tags
 from .._errors import InstallError
 from . import torch_build
 
@@ -43,4 +43,3 @@ def _load(root: Path, version: str, new_abi: bool) -> ctypes.PyDLL:
 @functools.cache
 def _connect(adapter: ctypes.PyDLL) -> None:
     _tags.follow(adapter.gpupolicy_torch_set_tag)
-    _unordered.capture_checks.append(adapter.gpupolicy_torch_may_be_capturing)

@@ -143,7 +143,7 @@ def _fingerprint(target: Target) -> str:
     digest = hashlib.sha256(repr((target.version, target.minor, target.new_abi, platform.machine())).encode())
     digest.update(repr(platform.libc_ver()).encode())  # machines may share a home folder
     theirs = [target.root / "version.py", target.root / "include/c10/cuda/CUDACachingAllocator.h"]
-    for path in [*sorted(SOURCES.iterdir()), Path(__file__), _files.header(), *theirs]:
+    for path in [*sorted(SOURCES.iterdir()), Path(__file__), *sorted(_files.header().parent.glob("*.h")), *theirs]:
         if path.is_file():
             digest.update(path.read_bytes())
     return digest.hexdigest()[:24]

@@ -1,15 +1,21 @@
 from types import SimpleNamespace
 
 
-class Stream:
+class _BaseStream:
     def __init__(self, ptr: int) -> None:
         self.ptr = ptr
 
-    def is_capturing(self) -> bool:
-        return False
+    def begin_capture(self) -> None:
+        import fake_driver  # a test that never captures need not have it on its path
+
+        fake_driver.begin_capture(self.ptr)
 
 
-class ExternalStream(Stream):
+class Stream(_BaseStream):
+    pass
+
+
+class ExternalStream(_BaseStream):
     pass
 
 
@@ -19,6 +25,7 @@ class OutOfMemoryError(MemoryError):
 
 
 class _Cuda:
+    Stream = Stream
     ExternalStream = ExternalStream
     memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
     runtime = SimpleNamespace(getDevice=lambda: 0)

@@ -3,8 +3,11 @@ from types import SimpleNamespace
 
 
 class Stream:
+    def __init__(self, handle: int = 0) -> None:
+        self.handle = handle
+
     def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, 0
+        return 0, self.handle
 
 
 resources: dict[int, object] = {}

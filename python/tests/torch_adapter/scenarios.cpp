@@ -230,6 +230,7 @@ void release_waits_for_replays() {
   capture(stream, [&] { block(16 * MiB); });
   uint64_t before = waits();
   auto release_the_first = [&] {
+    block(16 * MiB);
     caching::releasePool(0, kPool);
     EXPECT(waits() == before);
   };

@@ -71,6 +71,10 @@ API(cuStreamBeginCapture_v2, CUstream handle, int mode) {
 
 static CUresult free_graph(struct graph *graph) {
 	if (!graph) return INVALID_VALUE;
+	if (graph->retained && --graph->retained->references == 0) {
+		graph->retained->destroy(graph->retained->data);
+		free(graph->retained);
+	}
 	free(graph->steps);
 	free(graph);
 	return OK;
@@ -123,6 +127,23 @@ API(cuGraphInstantiateWithFlags, CUgraph *executable, CUgraph graph, unsigned lo
 	if (!graph) return INVALID_VALUE;
 	*executable = zalloc(sizeof *graph);
 	for (size_t i = 0; i < graph->length; i++) capture_work(*executable, graph->steps[i]);
+	if (((*executable)->retained = graph->retained)) graph->retained->references++;
+	return OK;
+}
+
+API(cuUserObjectCreate, CUuserObject *made, void *data, void (*destroy)(void *), unsigned references, unsigned flags) {
+	ENTER(cuUserObjectCreate, NEEDS_INIT);
+	(void)flags;
+	*made = zalloc(sizeof **made);
+	**made = (struct user_object){data, destroy, references};
+	return OK;
+}
+
+API(cuGraphRetainUserObject, CUgraph graph, CUuserObject object, unsigned count, unsigned moved) {
+	ENTER(cuGraphRetainUserObject, NEEDS_INIT);
+	if (!graph || !object || graph->retained || count != 1) return INVALID_VALUE;
+	graph->retained = object;
+	if (!moved) object->references++;
 	return OK;
 }
 

@@ -177,6 +177,12 @@ void destroy_events(CUcontext context);
 
 // Graphs: capture.c
 
+typedef struct user_object {
+	void *data;
+	void (*destroy)(void *);
+	unsigned references;
+} *CUuserObject;
+
 typedef struct graph {
 	uint64_t id;
 	int mode;
@@ -185,6 +191,7 @@ typedef struct graph {
 	struct stream *origin;
 	struct work *steps;
 	size_t length;
+	CUuserObject retained; // one at most
 } *CUgraph;
 
 CUresult break_capture(struct graph *graph, CUresult why);

@@ -1,6 +1,6 @@
 // PyTorch's CUDA allocator, served by the pool.
 //
-// A cached allocation costs one call into the pool and one entry in the Ledger. Everything
+// A cached allocation costs one call into the pool and one entry in LiveBlocks. Everything
 // else sits behind a flag that is normally false.
 #pragma once
 
@@ -10,10 +10,9 @@
 #include <map>
 #include <set>
 
-#include "fractions.h"
 #include "graphs.h"
 #include "history.h"
-#include "ledger.h"
+#include "live_blocks.h"
 #include "tags.h"
 
 namespace gpupolicy {
@@ -66,7 +65,7 @@ class Allocator final : public caching::CUDAAllocator {
   bool give_up(void* address) {
     if (!address || C10_UNLIKELY(forked)) return true;
     Block block;
-    if (!ledger_.remove(address, block)) return false;
+    if (!live_.remove(address, block)) return false;
     if (C10_UNLIKELY(observed())) report_free(address, block);
     free_in_pool(address, block);
     if (C10_UNLIKELY(!caching_.load(std::memory_order_relaxed))) warn_unless_ok(gpupolicy_trim(block.device));
@@ -82,7 +81,7 @@ class Allocator final : public caching::CUDAAllocator {
     }
     cudaStream_t handle = stream.stream();
     if (!handle && stream.device_index() != data.device().index()) handle = follower_of_default(stream.device_index());
-    DeviceIndex device = ledger_.share(data.get(), handle);
+    DeviceIndex device = live_.device_if_foreign(data.get(), handle);
     if (device < 0) return;
     if (handle && stream.device_index() == device) keep(stream);
     check(gpupolicy_record_stream(device, data.get(), handle));
@@ -99,7 +98,7 @@ class Allocator final : public caching::CUDAAllocator {
   // The cache and its limit
 
   void emptyCache(MempoolId_t) override {
-    for (int device = 0; device < device_count_ && !forked; device++) free_in_pool(graphs_.close_abandoned(device));
+    for (int device = 0; device < device_count_ && !forked; device++) graphs_.close_abandoned(device);
     warn_unless_ok(gpupolicy_trim(GPUPOLICY_ALL_DEVICES));
   }
 
@@ -115,32 +114,39 @@ class Allocator final : public caching::CUDAAllocator {
     *largest = std::max(*largest, room > taken ? room - taken : 0);
   }
 
-  double getMemoryFraction(DeviceIndex device) override { return fractions_.get(valid(device)); }
+  double getMemoryFraction(DeviceIndex device) override {
+    std::lock_guard guard(mutex_);
+    return fractions_.try_emplace(valid(device), 1).first->second;
+  }
 
   void setMemoryFraction(double fraction, DeviceIndex device) override {
     TORCH_CHECK(0 <= fraction && fraction <= 1, "invalid fraction: ", fraction, ". Please set within [0, 1].");
-    fractions_.set(device, fraction, getMemoryInfo(valid(device)).second);
+    constexpr size_t kPage = 2 << 20;
+    size_t pages = static_cast<size_t>(fraction * getMemoryInfo(valid(device)).second) / kPage;
+    std::lock_guard guard(mutex_);
+    check(gpupolicy_adapter_set_limit(device, fraction < 1 ? std::max<size_t>(pages, 1) * kPage : 0));
+    fractions_[device] = fraction;
   }
 
   // Statistics and snapshots
 
   caching::DeviceStats getDeviceStats(DeviceIndex device) override {
     if (forked) return {};
-    caching::DeviceStats stats = ledger_.stats(valid(device));
+    caching::DeviceStats stats = live_.stats(valid(device));
     gpupolicy_totals pool = totals_of(device);
-    stats.reserved_bytes[Ledger::kAll].current = pool.held;
-    stats.reserved_bytes[Ledger::kAll].peak = pool.peak_held;
+    stats.reserved_bytes[LiveBlocks::kAll].current = pool.held;
+    stats.reserved_bytes[LiveBlocks::kAll].peak = pool.peak_held;
     stats.max_split_size = -1;
     return stats;
   }
 
   void resetAccumulatedStats(DeviceIndex device) override {
-    if (!forked) ledger_.reset_sums(valid(device));
+    if (!forked) live_.reset_sums(valid(device));
   }
 
   void resetPeakStats(DeviceIndex device) override {
     if (forked) return;
-    ledger_.reset_peaks(valid(device));
+    live_.reset_peaks(valid(device));
     check(gpupolicy_reset_peaks(device));
   }
 
@@ -177,17 +183,15 @@ class Allocator final : public caching::CUDAAllocator {
 
   // Private pools
 
-  bool may_be_capturing(DeviceIndex device) { return graphs_.may_be_capturing(device); }
-
   void beginAllocateToPool(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter) override {
     c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(valid(device));
     graphs_.begin(device, id, std::move(filter), keep(stream) ? stream.stream() : nullptr);
   }
 
-  void endAllocateToPool(DeviceIndex device, MempoolId_t id) override { free_in_pool(graphs_.end(device, id)); }
+  void endAllocateToPool(DeviceIndex device, MempoolId_t id) override { graphs_.end(device, id); }
 
   void releasePool(DeviceIndex device, MempoolId_t id) override {
-    if (!forked) free_in_pool(graphs_.release(device, id));
+    if (!forked) graphs_.release(device, id);
   }
 
   int getPoolUseCount(DeviceIndex device, MempoolId_t id) override { return graphs_.users(device, id); }
@@ -234,7 +238,6 @@ class Allocator final : public caching::CUDAAllocator {
     }
     for (auto [address, block] : checkpoint->live) {
       block.graph = graph;
-      block.shared = false;
       if (!block.stream_lasts) block.stream = c10::cuda::getCurrentCUDAStream(device).stream();
       gpupolicy_request request = request_for(block);
       check(gpupolicy_alloc_at(&request, address));
@@ -306,10 +309,10 @@ class Allocator final : public caching::CUDAAllocator {
   }
 
   void* serve(size_t size, DeviceIndex device, cudaStream_t stream, bool stream_lasts) {
-    Block block{size, stream, 0, device, stream_lasts, false};
+    Block block{size, stream, 0, device, stream_lasts};
     if (C10_UNLIKELY(graphs_.routing(device))) {
       block.graph = graphs_.route(device, stream);
-      if (!block.graph) free_in_pool(graphs_.close_abandoned(device));
+      if (!block.graph) graphs_.close_abandoned(device);
     }
     gpupolicy_request request = request_for(block);
     void* address;
@@ -323,16 +326,16 @@ class Allocator final : public caching::CUDAAllocator {
   }
 
   void enter(void* address, const Block& block) {
-    ledger_.add(address, block);
+    live_.add(address, block);
     if (C10_UNLIKELY(observed())) report_alloc(address, block);
   }
 
   C10_NOINLINE void refuse(const Block& block) {
     std::string report = gpupolicy_error();
-    ledger_.count_refusal(block.device);
+    live_.count_refusal(block.device);
     auto [card_free, card_total] = getMemoryInfo(block.device);
     if (history_.on()) history_.refused(card_free, block);
-    c10::reportOutOfMemoryToProfiler(block.size, ledger_.allocated(block.device), totals_of(block.device).held,
+    c10::reportOutOfMemoryToProfiler(block.size, live_.allocated(block.device), totals_of(block.device).held,
                                      c10::Device(c10::kCUDA, block.device));
     std::unique_lock guard(mutex_);
     auto observers = refusal_observers_;
@@ -351,14 +354,12 @@ class Allocator final : public caching::CUDAAllocator {
     bool usable = block.stream_lasts || block.stream == c10::cuda::getCurrentCUDAStream(block.device).stream();
     // Programs use a graph's outputs on any stream. Once it is destroyed, nothing else keeps their pages.
     if (block.graph && !graphs_.lives(block.device, block.graph)) usable = false;
-    // Inside a capture, neither the device nor a second stream can be waited for.
-    if ((!usable || (block.shared && block.graph)) && graphs_.postpone(address, block)) return;
-    if (!usable && !wait_for(block.device)) return;  // better lost than reused under a running kernel
-    warn_unless_ok(gpupolicy_free(block.device, address, usable ? block.stream : nullptr));
-  }
-
-  void free_in_pool(const Blocks& blocks) {
-    for (const auto& [address, block] : blocks) free_in_pool(address, block);
+    if (usable) {
+      warn_unless_ok(gpupolicy_free(block.device, address, block.stream));
+    } else {
+      // If the wait fails, as at exit, the block stays live: better lost than reused under a running kernel.
+      gpupolicy_adapter_free_after_work(block.device, address, false);
+    }
   }
 
   // Tells the pool that a stream lasts, if it is one of PyTorch's own: those have odd ids.
@@ -395,7 +396,7 @@ class Allocator final : public caching::CUDAAllocator {
   }
 
   Blocks live_in(GraphNumber graph) {
-    return ledger_.select([graph](const Block& block) { return block.graph == graph; });
+    return live_.select([graph](const Block& block) { return block.graph == graph; });
   }
 
   bool observed() const { return history_.on() || c10::impl::GPUTrace::get_trace() || c10::memoryProfilingEnabled(); }
@@ -418,14 +419,14 @@ class Allocator final : public caching::CUDAAllocator {
 
   void report_to_profiler(void* address, int64_t change, DeviceIndex device) {
     if (!c10::memoryProfilingEnabled()) return;
-    c10::reportMemoryUsageToProfiler(address, change, ledger_.allocated(device), totals_of(device).held,
+    c10::reportMemoryUsageToProfiler(address, change, live_.allocated(device), totals_of(device).held,
                                      c10::Device(c10::kCUDA, device));
   }
 
   // The pool has no segments, so each live block is shown as one.
   caching::SnapshotInfo take_snapshot(MempoolId_t wanted, bool with_traces) {
     caching::SnapshotInfo snapshot{};
-    for (const auto& [address, block] : ledger_.select([](const Block&) { return true; })) {
+    for (const auto& [address, block] : live_.select([](const Block&) { return true; })) {
       MempoolId_t pool = graphs_.id(block.graph);
       if (wanted != MempoolId_t{0, 0} && wanted != pool) continue;
       caching::SegmentInfo& segment = snapshot.segments.emplace_back();
@@ -450,14 +451,14 @@ class Allocator final : public caching::CUDAAllocator {
   CUDAAllocator* const previous_;
   std::atomic<int> device_count_{0};
   std::atomic<bool> caching_{true};
-  Ledger ledger_;
+  LiveBlocks live_;
   Graphs graphs_;
   History history_;
-  Fractions fractions_;
 
   std::mutex mutex_;  // guards the rest
   std::set<std::pair<DeviceIndex, cudaStream_t>> kept_streams_;
   std::map<DeviceIndex, cudaStream_t> followers_;
+  std::map<DeviceIndex, double> fractions_;
   std::vector<caching::OutOfMemoryObserver> refusal_observers_;
 };
 

@@ -1,8 +1,8 @@
 // What the parts of the PyTorch adapter share.
 #pragma once
 
+#include <adapter.h>
 #include <c10/cuda/CUDACachingAllocator.h>
-#include <gpupolicy.h>
 
 namespace gpupolicy {
 
@@ -23,7 +23,6 @@ struct Block {
   GraphNumber graph;
   DeviceIndex device;
   bool stream_lasts;  // else its owner may destroy it before the free
-  bool shared;        // record_stream has named another stream
 };
 
 using Blocks = std::vector<std::pair<void*, Block>>;

@@ -1,8 +1,6 @@
 // PyTorch's private pools, which hold the memory of CUDA graphs and of torch.cuda.MemPool.
 #pragma once
 
-#include <c10/cuda/CUDAGuard.h>
-
 #include <algorithm>
 #include <map>
 #include <mutex>
@@ -12,17 +10,6 @@
 
 namespace gpupolicy {
 
-// Waits for all the work on a device, and says whether it could. Destructors call it, during exit too.
-inline bool wait_for(DeviceIndex device) noexcept {
-  try {
-    c10::cuda::CUDAGuard guard(device);
-    C10_CUDA_CHECK(cudaDeviceSynchronize());
-    return true;
-  } catch (const std::exception&) {
-    return false;
-  }
-}
-
 class Graphs {
  public:
   // The engine's name for a graph, apart from those of other callers.
@@ -30,12 +17,6 @@ class Graphs {
 
   // Whether some allocations go to a private pool.
   bool routing(DeviceIndex device) const { return route_counts_[device].load(std::memory_order_acquire) > 0; }
-
-  // PyTorch does not say which routes are for a capture, so each is open to one until it proves otherwise.
-  bool may_be_capturing(DeviceIndex device) {
-    std::lock_guard guard(mutex_);
-    return any_open(device);
-  }
 
   // The graph that an allocation by this thread belongs to. The latest route wins.
   GraphNumber route(DeviceIndex device, cudaStream_t stream) {
@@ -49,7 +30,8 @@ class Graphs {
     return 0;
   }
 
-  // stream is the one that a capture would be on, if it lasts.
+  // PyTorch does not say which routes are for a capture, so each counts as one until it proves
+  // otherwise. stream is the one that a capture would be on, if it lasts.
   void begin(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter, cudaStream_t stream) {
     std::lock_guard guard(mutex_);
     check(gpupolicy_begin_capture(device));
@@ -58,24 +40,21 @@ class Graphs {
     route_counts_[device]++;
   }
 
-  // Returns the blocks whose free has waited for the device's captures to end.
-  Blocks end(DeviceIndex device, MempoolId_t id) {
+  void end(DeviceIndex device, MempoolId_t id) {
     std::lock_guard guard(mutex_);
     auto route = std::find_if(routes_.begin(), routes_.end(), [&](auto& r) { return r.key == Key{device, id}; });
     TORCH_CHECK(route != routes_.end(), "gpupolicy: nothing is allocated to pool (", id.first, ", ", id.second, ")");
-    return end_locked(route);
+    end_locked(route);
   }
 
   // PyTorch never ends the route of a capture that failed, and the pool would stay wary for good.
-  // Only the thread that began one knows that it is not just about to start. Returns what end does.
-  Blocks close_abandoned(DeviceIndex device) {
+  // Only the thread that began one knows that it is not just about to start.
+  void close_abandoned(DeviceIndex device) {
     std::lock_guard guard(mutex_);
     for (Route& route : routes_) {
       bool ours = route.key.first == device && route.thread == std::this_thread::get_id();
       if (ours && route.open && route.stream && !route.filter(route.stream)) close(route);
     }
-    release_destroyed();
-    return take_postponed(device);
   }
 
   void retain(DeviceIndex device, MempoolId_t id) {
@@ -83,25 +62,17 @@ class Graphs {
     retain_locked({device, id});
   }
 
-  // Returns what end does, if the pool still had a route.
-  Blocks release(DeviceIndex device, MempoolId_t id) {
-    std::lock_guard guard(mutex_);
+  void release(DeviceIndex device, MempoolId_t id) {
+    std::unique_lock guard(mutex_);
     auto pool = pools_.find({device, id});
-    if (pool == pools_.end() || --pool->second.users > 0) return {};
+    if (pool == pools_.end() || --pool->second.users > 0) return;
     auto route = std::find_if(routes_.begin(), routes_.end(), [&](auto& r) { return r.key == pool->first; });
-    Blocks waiting = route == routes_.end() ? Blocks{} : end_locked(route);
-    destroyed_[device].push_back(pool->second.graph);
+    if (route != routes_.end()) end_locked(route);
+    GraphNumber graph = pool->second.graph;
     pools_.erase(pool);
-    release_destroyed();
-    return waiting;
-  }
-
-  // Keeps a block until the device's captures have ended. False if they have already.
-  bool postpone(void* address, const Block& block) {
-    std::lock_guard guard(mutex_);
-    if (!any_open(block.device)) return false;
-    postponed_[block.device].emplace_back(address, block);
-    return true;
+    guard.unlock();
+    // A replay may still be queued, on any stream. If the wait fails, as at exit, the memory stays the graph's.
+    gpupolicy_adapter_release_graph_after_work(device, engine_name(graph));
   }
 
   bool lives(DeviceIndex device, GraphNumber graph) {
@@ -154,44 +125,21 @@ class Graphs {
     return pool.graph;
   }
 
-  Blocks end_locked(std::vector<Route>::iterator route) {
+  void end_locked(std::vector<Route>::iterator route) {
     DeviceIndex device = route->key.first;
     close(*route);
     routes_.erase(route);
     route_counts_[device]--;
-    release_destroyed();
-    return take_postponed(device);
-  }
-
-  // A replay may still be queued, on any stream. Waiting for it would break a capture, so this
-  // is put off while there is one, and the mutex keeps the next from beginning.
-  void release_destroyed() {
-    if (std::any_of(routes_.begin(), routes_.end(), [](auto& r) { return r.open; })) return;
-    for (auto& [device, graphs] : destroyed_) {
-      if (graphs.empty() || !wait_for(device)) continue;
-      for (GraphNumber graph : graphs) warn_unless_ok(gpupolicy_release_graph(device, engine_name(graph)));
-      graphs.clear();
-    }
   }
 
   static void close(Route& route) {
     if (std::exchange(route.open, false)) warn_unless_ok(gpupolicy_end_capture(route.key.first));
   }
 
-  bool any_open(DeviceIndex device) const {
-    return std::any_of(routes_.begin(), routes_.end(), [&](auto& r) { return r.key.first == device && r.open; });
-  }
-
-  Blocks take_postponed(DeviceIndex device) {
-    return any_open(device) ? Blocks{} : std::exchange(postponed_[device], {});
-  }
-
   std::mutex mutex_;  // guards the rest, and changes to route_counts_
   std::map<Key, Pool> pools_;
   std::vector<MempoolId_t> ids_;  // by number
   std::vector<Route> routes_;
-  std::map<DeviceIndex, Blocks> postponed_;
-  std::map<DeviceIndex, std::vector<GraphNumber>> destroyed_;
   std::atomic<int> route_counts_[kMaxDevices] = {};
 };
 

@@ -36,7 +36,7 @@ static std::string obstacle() {
   }
   for (int device = 0; current->initialized() && device < c10::cuda::device_count(); device++) {
     caching::DeviceStats stats = current->getDeviceStats(device);
-    if (stats.allocated_bytes[Ledger::kAll].peak > 0 || stats.reserved_bytes[Ledger::kAll].current > 0) {
+    if (stats.allocated_bytes[LiveBlocks::kAll].peak > 0 || stats.reserved_bytes[LiveBlocks::kAll].current > 0) {
       return "PyTorch has already allocated on GPU " + std::to_string(device) +
              ": call gpupolicy.install() before the first CUDA tensor is made, or use `gpupolicy run`.";
     }
@@ -72,9 +72,5 @@ void gpupolicy_torch_install() {
 }
 
 void gpupolicy_torch_set_tag(const char* name) { gpupolicy::instance->tags.set(name); }
-
-int gpupolicy_torch_may_be_capturing(int device) {
-  return 0 <= device && device < gpupolicy::kMaxDevices && gpupolicy::instance->may_be_capturing(device);
-}
 }
 #pragma GCC visibility pop

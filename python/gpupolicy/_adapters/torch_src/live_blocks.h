@@ -23,7 +23,7 @@ class SpinLock {
   std::atomic<bool> taken_{false};
 };
 
-class Ledger {
+class LiveBlocks {
  public:
   void add(void* address, const Block& block) {
     std::lock_guard guard(lock_);
@@ -49,12 +49,11 @@ class Ledger {
     return true;
   }
 
-  // Notes that a stream uses the block. Returns the block's device, or -1 if that is no news.
-  DeviceIndex share(void* address, cudaStream_t stream) {
+  // The block's device, or -1 if the block is unknown or the stream is its own.
+  DeviceIndex device_if_foreign(void* address, cudaStream_t stream) {
     std::lock_guard guard(lock_);
     auto found = blocks_.find(address);
     if (found == blocks_.end() || found->second.stream == stream) return -1;
-    found->second.shared = true;
     return found->second.device;
   }
 

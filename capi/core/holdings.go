@@ -22,16 +22,16 @@ type mapping struct {
 	of   *holding // nil for memory that is not charged
 }
 
-// A ledger follows holdings to their end. The driver keeps a cuMemCreate
+// A holdingBook follows holdings to their end. The driver keeps a cuMemCreate
 // allocation until it is both released and unmapped, in either order.
-type ledger struct {
+type holdingBook struct {
 	mu       sync.Mutex
 	pointers map[uint64]*holding
 	handles  map[uint64]*holding
 	mappings map[uint64]mapping
 }
 
-var programMemory = ledger{
+var programMemory = holdingBook{
 	pointers: map[uint64]*holding{},
 	handles:  map[uint64]*holding{},
 	mappings: map[uint64]mapping{},
@@ -39,69 +39,69 @@ var programMemory = ledger{
 
 //export coreNote
 func coreNote(event *C.core_event) {
-	l := &programMemory
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	b := &programMemory
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	ptr, size, handle := uint64(event.ptr), uint64(event.size), uint64(event.handle)
 	switch event.kind {
 	case C.CORE_ALLOCATED:
-		l.freed(ptr) // an earlier holding here ended unseen
-		l.pointers[ptr] = &holding{device: int(event.device), size: size, references: 1, context: uint64(event.context)}
+		b.freed(ptr) // an earlier holding here ended unseen
+		b.pointers[ptr] = &holding{device: int(event.device), size: size, references: 1, context: uint64(event.context)}
 	case C.CORE_FREED:
-		l.freed(ptr)
+		b.freed(ptr)
 	case C.CORE_CREATED:
-		l.handles[handle] = &holding{device: int(event.device), size: size, references: 1, handle: handle}
+		b.handles[handle] = &holding{device: int(event.device), size: size, references: 1, handle: handle}
 	case C.CORE_RETAINED:
-		l.retain(handle)
+		b.retain(handle)
 	case C.CORE_RELEASED:
-		l.drop(l.handles[handle])
+		b.drop(b.handles[handle])
 	case C.CORE_MAPPED:
-		l.mappings[ptr] = mapping{size, l.retain(handle)}
+		b.mappings[ptr] = mapping{size, b.retain(handle)}
 	case C.CORE_UNMAPPED:
-		l.unmapped(ptr, size)
+		b.unmapped(ptr, size)
 	case C.CORE_CONTEXT_GONE:
-		for ptr, h := range l.pointers {
+		for ptr, h := range b.pointers {
 			if h.context == uint64(event.context) {
-				l.freed(ptr)
+				b.freed(ptr)
 			}
 		}
 	}
 }
 
-func (l *ledger) retain(handle uint64) *holding {
-	h := l.handles[handle]
+func (b *holdingBook) retain(handle uint64) *holding {
+	h := b.handles[handle]
 	if h != nil {
 		h.references++
 	}
 	return h
 }
 
-func (l *ledger) drop(h *holding) {
+func (b *holdingBook) drop(h *holding) {
 	if h == nil {
 		return
 	}
 	if h.references--; h.references == 0 {
-		if l.handles[h.handle] == h {
-			delete(l.handles, h.handle)
+		if b.handles[h.handle] == h {
+			delete(b.handles, h.handle)
 		}
 		current.Load().Discharge(h.device, h.size)
 	}
 }
 
-func (l *ledger) freed(ptr uint64) {
-	l.drop(l.pointers[ptr])
-	delete(l.pointers, ptr)
+func (b *holdingBook) freed(ptr uint64) {
+	b.drop(b.pointers[ptr])
+	delete(b.pointers, ptr)
 }
 
 // unmapped takes a range of one mapping, or of several in a row.
-func (l *ledger) unmapped(ptr, size uint64) {
+func (b *holdingBook) unmapped(ptr, size uint64) {
 	for end := ptr + size; ; {
-		m, found := l.mappings[ptr]
+		m, found := b.mappings[ptr]
 		if !found || ptr+m.size > end {
 			return
 		}
-		delete(l.mappings, ptr)
-		l.drop(m.of)
+		delete(b.mappings, ptr)
+		b.drop(m.of)
 		ptr += m.size
 	}
 }
