@@ -1,10 +1,13 @@
 # The comparison with other allocators, and the soak test on a card.
 
-.PHONY: bench test-gpu-soak
+.PHONY: bench bench-pause test-gpu-soak
 
 # BENCH takes the options of bench/run.py, such as --sections jobs --repeats 3.
 bench: libs build/bench/pair
 	PYTHONPATH=python$${PYTHONPATH:+:$$PYTHONPATH} python3 bench/run.py --json build/bench/results.json $(BENCH)
+
+bench-pause: libs build/bin/gpupolicy
+	PYTHONPATH=python$${PYTHONPATH:+:$$PYTHONPATH} python3 bench/pause.py
 
 TORCH_DIR = $(shell python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')
 

@@ -24,6 +24,7 @@ CUresult cuStreamQuery(CUstream);
 
 uint64_t fakecuda_get(const char *name, int device);
 void fakecuda_set(const char *name, uint64_t value);
+void fakecuda_fail(const char *call, int64_t nth, int64_t times, CUresult code);
 CUresult fakecuda_hold(CUstream stream, int held);
 
 #define MiB ((size_t)1 << 20)

@@ -375,6 +375,15 @@ CASE(reset_frees_what_the_context_owned) {
   OK(cuMemFree_v2(owned));
 }
 
+CASE(a_free_after_a_fault_gets_the_drivers_error) {
+  const CUresult illegal_address = 700;
+  CUdeviceptr ptr;
+  start(0);
+  OK(cuMemAlloc_v2(&ptr, MiB));
+  fakecuda_fail("*", 1, -1, illegal_address);
+  CHECK(cuMemFree_v2(ptr) == illegal_address && is_pooled(ptr));
+}
+
 static CUdeviceptr inherited;
 
 static void allocate_and_vanish(void) {

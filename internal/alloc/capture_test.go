@@ -133,6 +133,24 @@ func TestTimersAndTrimLeaveAnUndeclaredCaptureWhole(t *testing.T) {
 	}
 }
 
+func TestTimersStopWaitingForAProgramThatCapturesUndeclared(t *testing.T) {
+	for hasCaptured, waits := range map[bool]int{false: 1, true: 0} {
+		r := newRig(t, twoCards[0], alloc.Options{})
+		b := r.alloc(alloc.Request{Size: 32 * MiB, Stream: other})
+		if hasCaptured {
+			r.gpu.BeginCapture(captured)
+			r.must(r.NoticeCapture(0, captured))
+			r.gpu.EndCapture(captured)
+		}
+		r.gpu.Inject(simgpu.FailAll(simgpu.RecordEvent))
+		r.must(r.Free(b, other))
+		r.must(r.SetLimit(0, alloc.Limit{Bytes: 16 * MiB}))
+		r.clock.Advance(time.Second)
+		r.gpu.Inject(nil)
+		equal(t, "waits", r.gpu.Calls(simgpu.Synchronize), waits)
+	}
+}
+
 func TestAFreeAfterWorkWaitsOnceForABatch(t *testing.T) {
 	r := newRig(t, twoCards[0], alloc.Options{})
 	first, last := r.bytes(MiB), r.bytes(MiB)

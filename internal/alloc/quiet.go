@@ -40,27 +40,23 @@ func (q *quiet) mayMove() bool { return !q.capturing() }
 // beginMove is mayMove, and holds off new captures until leave is called.
 func (q *quiet) beginMove() (leave func(), ok bool) { return q.book.enter(q.ordinal) }
 
-// maySynchronize polls the lanes, and reports whether a wait for the whole context is safe as far as is known.
-func (q *quiet) maySynchronize() bool {
+// beginSynchronize reports whether a wait for the whole context is safe as far as
+// is known, and if so holds off new captures until leave is called.
+func (q *quiet) beginSynchronize() (leave func(), ok bool) {
 	q.fences.pollLanes()
 	q.watchIfUndeclared(0) // the default stream shows the capture of any stream that blocks it
 	// A lasting stream that took no event is under a capture that nobody declared.
 	refused := false
 	q.fences.eachLane(func(l *lane) { refused = refused || (l.lasting && !l.ended && l.unsealed()) })
-	return !refused && !q.book.watching(q.reach()) && !q.book.declaredOn(q.reach())
-}
-
-// maySynchronizeUnasked is maySynchronize for a timer. A program that has captured without
-// saying so may do it again at any moment, so its timers never take the risk.
-func (q *quiet) maySynchronizeUnasked() bool { return !q.book.sawUndeclared() && q.maySynchronize() }
-
-// beginSynchronize is maySynchronize, and holds off new captures until leave is called.
-func (q *quiet) beginSynchronize() (leave func(), ok bool) {
-	if !q.maySynchronize() {
+	if refused {
 		return nil, false
 	}
 	return q.book.enter(q.reach())
 }
+
+// timersMaySynchronize is false for a program that has captured without saying so:
+// it may do that again at any moment, and nobody has asked a timer to take the risk.
+func (q *quiet) timersMaySynchronize() bool { return !q.book.sawUndeclared() }
 
 // reach is the device whose context Device.Synchronize waits for, or AllDevices since it waits for peers too.
 func (q *quiet) reach() int {

@@ -61,7 +61,7 @@ func (p *pool) doChores() {
 	p.catchUp()
 	p.fillFloor()
 	eventless := func(s *span) bool { return !s.fence.waitable(nil) }
-	if slices.ContainsFunc(p.ranges.stale, eventless) && p.quiet.maySynchronizeUnasked() {
+	if slices.ContainsFunc(p.ranges.stale, eventless) && p.quiet.timersMaySynchronize() {
 		if waited, err := p.synchronize(); waited && err == nil {
 			p.ranges.reap()
 		}

@@ -45,7 +45,7 @@ func (p *pool) await(ctx context.Context, f fence) error {
 		if eventless() {
 			p.fences.pollLanes()
 		}
-		if eventless() && (ctx != p.engine.background || p.quiet.maySynchronizeUnasked()) {
+		if eventless() && (ctx != p.engine.background || p.quiet.timersMaySynchronize()) {
 			if waited, err := p.synchronize(); waited {
 				return err
 			}

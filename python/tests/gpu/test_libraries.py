@@ -4,6 +4,7 @@ import gc
 import pickle
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -83,6 +84,29 @@ def test_a_cupy_graph_keeps_its_temporaries_until_it_is_destroyed() -> None:
     while pool()["held_bytes"] and time.monotonic() < deadline:
         gpupolicy.trim()
     assert pool()["held_bytes"] == 0
+
+
+@pytest.mark.parametrize("non_blocking", [True, False])
+def test_another_threads_frees_and_trims_leave_a_cupy_capture_whole(non_blocking: bool) -> None:
+    gpupolicy.install()
+    import cupy
+
+    buffers = [gpupolicy.EvictableBuffer(32 * MiB)]
+    data = cupy.zeros(MiB, "float32")
+    data += 1
+    cupy.cuda.runtime.deviceSynchronize()
+    with cupy.cuda.Stream(non_blocking=non_blocking) as stream:
+        stream.begin_capture()
+        data += 1  # it allocates nothing, so no request shows the pool this stream
+        other = threading.Thread(target=lambda: (buffers.clear(), gpupolicy.trim()))
+        other.start()
+        other.join()
+        graph = stream.end_capture()
+        assert client_live("python") == 32 * MiB
+        graph.launch()
+        assert (data.get() == 2).all()
+    gpupolicy.trim()
+    assert client_live("python") == 0
 
 
 def test_numba_is_a_client_and_raises_its_own_error() -> None:
