@@ -124,3 +124,25 @@ func TestThePolicyMakesRoomForACallThatTheDriverRefused(t *testing.T) {
 		})
 	}
 }
+
+func TestNothingIsEvictedWhereThatCannotHelp(t *testing.T) {
+	for name, ask := range map[string]func(*rig){
+		"a charge above the whole limit": func(r *rig) { is(r.t, r.Charge(background, 0, 2*GiB), alloc.ErrOutOfMemory) },
+		"a charge above what is left": func(r *rig) {
+			r.must(r.Charge(background, 0, 256*MiB))
+			is(r.t, r.Charge(background, 0, 896*MiB), alloc.ErrOutOfMemory)
+		},
+		"a call refused on a card with room": func(r *rig) {
+			for search := r.SearchRoom(0, MiB); search.Next(background); {
+				r.clock.Advance(time.Millisecond)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, simgpu.Card{Total: 4 * GiB}, alloc.Options{Policy: spilling(), Exclusive: true, Limit: alloc.Limit{Bytes: GiB}})
+			r.bytes(512 * MiB)
+			ask(r)
+			equal(t, "evicted", r.stats().Evicted, 0)
+		})
+	}
+}

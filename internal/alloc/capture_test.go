@@ -210,3 +210,43 @@ func TestAStreamEndsOnlyTheCaptureThatItBegan(t *testing.T) {
 	r.must(errors.Join(err, r.WaitForWork(0)))
 	equal(t, "ended", ended, true)
 }
+
+// Only the first thread's Synchronize covers the context that is current on that thread.
+func TestOnlyItsOwnWaitEndsAFreeAfterWork(t *testing.T) {
+	interleave(t, twoCards, alloc.Options{}, func(r *rig, s *stopper) {
+		mine, theirs := r.bytes(32*MiB), r.bytes(MiB)
+		s.StopAt(simgpu.Synchronize, 1)
+		freeing := start(func() error { return r.FreeAfterWork(mine, false) })
+		s.AwaitStop()
+		r.must(r.FreeAfterWork(theirs, false))
+		next := r.bytes(32 * MiB)
+		s.Go()
+		r.must(freeing.result())
+		equal(t, "whether the block was reused before its own wait ended", next.Ptr == mine.Ptr, false)
+	})
+}
+
+// A capture that began on gpu 0 has been joined, through an event, by a non-blocking stream of gpu 1.
+func TestAFreeAfterWorkSparesACaptureThatSpansDevices(t *testing.T) {
+	driver := simgpu.New(twoCards...)
+	r := newRigOn(t, driver, alloc.Options{}, func(d alloc.Driver) alloc.Driver { return nonBlocking{d, true} })
+	b, err := r.Alloc(background, alloc.Request{Size: MiB, Device: 1})
+	r.must(err)
+	_, err = r.BeginStreamCapture(0, alloc.CaptureKey{Stream: captured})
+	r.must(err)
+	driver.GPU(1).BeginCapture(other)
+	err = r.FreeAfterWork(b, false)
+	driver.GPU(1).EndCapture(other)
+	r.must(errors.Join(err, driver.GPU(1).Err()))
+}
+
+// After a kernel's fault every call fails.
+func TestAFreeAfterWorkReportsAFailedDevice(t *testing.T) {
+	r := newRig(t, twoCards[0], alloc.Options{})
+	b := r.bytes(MiB)
+	r.must(r.Free(r.bytes(MiB), 0))
+	r.gpu.Inject(func(simgpu.Call) error { return simgpu.ErrInjected })
+	err := r.FreeAfterWork(b, false)
+	r.gpu.Inject(nil)
+	is(t, err, simgpu.ErrInjected)
+}

@@ -51,7 +51,11 @@ func (p *pool) awaitRoomUnderLimit(ctx context.Context, r *request) error {
 		if limit == 0 || short == 0 {
 			return nil
 		}
-		if err := p.recoverExternal(ctx, r, &shortfall{cause: wire.CauseLimit, bytes: short}); err != nil {
+		lacks := &shortfall{cause: wire.CauseLimit, bytes: short}
+		if r.Size > limit {
+			return lacks
+		}
+		if err := p.recoverExternal(ctx, r, lacks); err != nil {
 			return err
 		}
 	}
@@ -97,7 +101,11 @@ func (s *RoomSearch) Next(ctx context.Context) (again bool) {
 			return nil
 		}
 		p.catchUp()
-		lacks := &shortfall{cause: wire.CauseCard, bytes: max(above(r.Size, p.budget.cardFree()), smallPage)}
+		free := p.budget.cardFree()
+		if r.useCache && free >= r.Size+largePage {
+			return nil // the driver has a reason of its own, such as the size of one of its pools
+		}
+		lacks := &shortfall{cause: wire.CauseCard, bytes: max(above(r.Size, free), smallPage)}
 		err := p.recoverExternal(ctx, r, lacks)
 		if err == nil && r.useCache {
 			// The driver can use the cache only once it has it back.

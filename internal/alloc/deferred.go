@@ -10,7 +10,7 @@ import (
 // puts off. The pool's lock guards it.
 type deferred struct {
 	frees  []lateFree
-	listed map[uint64]bool // the span.born of each of frees
+	listed map[uint64]bool // the span.born of each of frees, and of each that a thread is waiting to make
 	graphs []*graph
 }
 
@@ -33,15 +33,13 @@ func (d *deferred) addFree(s *span) bool {
 	return true
 }
 
-// strike takes frees off the list, and returns the blocks of those that were on it and are live.
+// strike ends the listing of frees, and returns the blocks of those that are still live.
 func (d *deferred) strike(frees []lateFree) (blocks []*span) {
 	for _, f := range frees {
-		if d.listed[f.born] && f.span.born == f.born {
+		if delete(d.listed, f.born); f.span.born == f.born {
 			blocks = append(blocks, f.span)
 		}
-		delete(d.listed, f.born)
 	}
-	d.frees = slices.DeleteFunc(d.frees, func(f lateFree) bool { return !d.listed[f.born] })
 	return blocks
 }
 
@@ -93,9 +91,13 @@ func (p *pool) runDeferred() (ran bool, err error) {
 	if !p.deferred.pending() {
 		return false, nil
 	}
-	// What is added during the wait may have later work.
-	frees, graphs := slices.Clone(p.deferred.frees), slices.Clone(p.deferred.graphs)
-	if ran, err = p.synchronize(); !ran || err != nil {
+	// This wait covers the caller's own context too, so no other thread's may end these frees.
+	// What is added meanwhile may have later work.
+	frees, graphs := p.deferred.frees, slices.Clone(p.deferred.graphs)
+	p.deferred.frees = nil
+	// A free is in no hurry, and any device's capture may have taken in a stream of this one.
+	if ran, err = p.synchronizeClearOf(AllDevices); !ran || err != nil {
+		p.deferred.frees = append(frees, p.deferred.frees...)
 		return false, err
 	}
 	for _, g := range graphs {

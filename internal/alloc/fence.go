@@ -87,7 +87,7 @@ func (fs *fences) fenceShared(s *span, l *lane) {
 	captured := a.reserved && fs.quiet.declared > 0
 	marked := l.marked
 	own := fs.mark(l)
-	if captured && l.capturing {
+	if captured && l.capturing && !l.lasting {
 		// Captured work does not run, and this stream will get no event later.
 		l.marked, own = marked, mark{l, marked}
 	}

@@ -52,7 +52,7 @@ type lane struct {
 	position  int    // in fences.lanes, or unlisted
 	lasting   bool
 	ended     bool // its stream must not be touched any more
-	capturing bool // it is not lasting, and refused its last event for that reason
+	capturing bool // it refused its last event for that reason
 	users     int  // the live blocks that name it through RecordStream
 
 	epoch    uint64 // the open one, from 1
@@ -167,7 +167,7 @@ func (fs *fences) seal(l *lane) {
 		}
 	}
 	handle, err := fs.device.RecordEvent(l.stream)
-	if l.capturing = errors.Is(err, ErrCapturing) && !l.lasting; err != nil {
+	if l.capturing = errors.Is(err, ErrCapturing); err != nil {
 		return
 	}
 	l.events = append(l.events, &event{handle: handle, epoch: l.epoch, holders: 1})

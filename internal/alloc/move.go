@@ -201,7 +201,7 @@ func (p *pool) awaitCopy(t *transfer) (err error) {
 	if p.outside(func() { err = p.mover.finishCopy(t) }); err == nil {
 		return nil
 	}
-	if leave, ok := p.quiet.beginSynchronize(); ok {
+	if leave, ok := p.quiet.beginSynchronize(p.quiet.reach()); ok {
 		defer leave()
 		p.outside(func() { err = persist(p.device.Synchronize) })
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/internal/alloc"
 	"github.com/gpupolicy/gpupolicy/internal/gpu/simgpu"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
 var smallCard = []simgpu.Card{{Total: 256 * MiB}}
@@ -191,4 +192,39 @@ func TestAPageWhoseCopyMayStillRunIsNotUsedAgain(t *testing.T) {
 	r.gpu.Claim(0, b.Ptr, b.Size)
 	r.must(r.Trim(background, 0))
 	equal(t, "host pages once it is over", r.gpu.InUse().HostBytes, 0)
+}
+
+func TestTwoPinsAtOnceEachMakeTheirOwnRoom(t *testing.T) {
+	interleave(t, smallCard, alloc.Options{Policy: spilling()}, func(r *rig, s *stopper) {
+		a := r.alloc(alloc.Request{Size: 64 * MiB, Evictable: true})
+		b := r.alloc(alloc.Request{Size: 16 * MiB, Evictable: true})
+		r.must(r.Free(r.bytes(256*MiB), 0))
+		r.must(r.Trim(background, 0))
+		for range 4 {
+			r.alloc(alloc.Request{Size: 64 * MiB, Evictable: true})
+		}
+		s.StopAt(simgpu.Unmap, 3)
+		first := start(func() error { return r.Pin(background, a) })
+		s.AwaitStop()
+		second := start(func() error { return r.Pin(background, b) })
+		second.waits()
+		s.Go()
+		r.must(errors.Join(first.result(), second.result()))
+		equal(t, "pinned bytes left on the host", r.onHost(a)+r.onHost(b), 0)
+	})
+}
+
+func TestTheFloorLeavesAResumeItsRoom(t *testing.T) {
+	policy := planning(wire.Plan{Floor: 250 * MiB, Ceiling: 250 * MiB})
+	interleave(t, twoCards, alloc.Options{Policy: policy}, func(r *rig, s *stopper) {
+		r.bytes(240 * MiB)
+		r.bytes(KiB)
+		r.must(r.pause())
+		s.StopAt(simgpu.CreatePage, 1)
+		resuming := start(r.resume)
+		s.AwaitStop()
+		r.bytes(KiB)
+		s.Go()
+		r.must(resuming.result())
+	})
 }

@@ -23,7 +23,8 @@ func (e *Engine) Pin(ctx context.Context, b Block) error {
 	}
 	// Every wait lets go of the lock, and the block may be freed meanwhile.
 	for born, tried := s.born, false; ; {
-		if s.moving {
+		// The room that another move has just made is not this pin's to count on.
+		if s.moving || (!tried && s.spilled && p.mover.busy()) {
 			err = p.awaitMover(ctx)
 		} else if !tried && s.spilled && s.pins == 0 && s.account.placement != wire.PlaceHost {
 			tried, err = true, p.bringBack(ctx, s)

@@ -85,6 +85,9 @@ func (p *pool) floor() uint64 {
 
 // fillFloor takes what the floor lacks, or as much of it as the card has.
 func (p *pool) fillFloor() {
+	if p.pages.counts[OnDevice].promised > 0 {
+		return // a move is making its pages, and needs the room first
+	}
 	for _, class := range sizeClasses {
 		p.stock(p.ranges.plain[class], above(p.floor(), p.pages.counts[OnDevice].kept()))
 	}

@@ -41,17 +41,17 @@ func (q *quiet) mayMove() bool { return !q.capturing() }
 func (q *quiet) beginMove() (leave func(), ok bool) { return q.book.enter(q.ordinal) }
 
 // beginSynchronize reports whether a wait for the whole context is safe as far as
-// is known, and if so holds off new captures until leave is called.
-func (q *quiet) beginSynchronize() (leave func(), ok bool) {
+// is known, and if so holds off the given device's new captures until leave is called.
+func (q *quiet) beginSynchronize(device int) (leave func(), ok bool) {
 	q.fences.pollLanes()
 	q.watchIfUndeclared(0) // the default stream shows the capture of any stream that blocks it
-	// A lasting stream that took no event is under a capture that nobody declared.
+	// A lasting stream that refused an event is under a capture that nobody declared.
 	refused := false
-	q.fences.eachLane(func(l *lane) { refused = refused || (l.lasting && !l.ended && l.unsealed()) })
+	q.fences.eachLane(func(l *lane) { refused = refused || (l.capturing && l.lasting && !l.ended && l.unsealed()) })
 	if refused {
 		return nil, false
 	}
-	return q.book.enter(q.reach())
+	return q.book.enter(device)
 }
 
 // timersMaySynchronize is false for a program that has captured without saying so:

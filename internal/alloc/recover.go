@@ -186,6 +186,9 @@ func (p *pool) takeStep(ctx context.Context, r *request, lacks *shortfall, step 
 		r.useCache, r.mayWait, r.useHost = true, true, true
 	case wire.Evict:
 		r.useCache, r.mayWait = true, true
+		if r.evictedNone = r.external && lacks.bytes > p.evictableBytes()+r.movable; r.evictedNone {
+			return nil // the rest of it cannot go to the host, so nothing would be gained
+		}
 		moved, err := p.evict(ctx, eviction{size: min(max(lacks.bytes, step.Bytes), everything), anyBlock: true})
 		if r.evictedNone = moved == 0; moved > 0 {
 			r.attempts-- // there is only so much to move

@@ -67,7 +67,12 @@ func (p *pool) await(ctx context.Context, f fence) error {
 
 // synchronize waits for the whole context, without holding the lock, unless that could break a capture.
 func (p *pool) synchronize() (waited bool, err error) {
-	leave, ok := p.quiet.beginSynchronize()
+	return p.synchronizeClearOf(p.quiet.reach())
+}
+
+// synchronizeClearOf is synchronize, unless the given device has a capture.
+func (p *pool) synchronizeClearOf(device int) (waited bool, err error) {
+	leave, ok := p.quiet.beginSynchronize(device)
 	if !ok {
 		return false, nil
 	}
