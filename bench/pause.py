@@ -34,7 +34,7 @@ def time_ps(env: dict[str, str]) -> float:
     return seconds
 
 
-def measure(gib: int, rounds: int, env: dict[str, str]) -> dict[str, list[float]]:
+def measure(gib: int, rounds: int, interval: float, env: dict[str, str]) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {"still": [], "pause": [], "resume": []}
     job = subprocess.Popen(
         [sys.executable, "-c", JOB, str(gib)], env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -50,6 +50,7 @@ def measure(gib: int, rounds: int, env: dict[str, str]) -> dict[str, list[float]
                 done = background.submit(job.stdout.readline).done
             while not done():
                 times[phase].append(time_ps(env))
+                time.sleep(interval)
     return times
 
 
@@ -57,9 +58,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gib", type=int, default=8, help="the job's live data")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--interval", type=float, default=0.2, help="seconds between two calls")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as sockets:
-        times = measure(options.gib, options.rounds, os.environ | {"GPUPOLICY_CONTROL_DIR": sockets})
+        env = os.environ | {"GPUPOLICY_CONTROL_DIR": sockets}
+        times = measure(options.gib, options.rounds, options.interval, env)
     usual = statistics.median(times["still"])
     for phase, samples in times.items():
         median = statistics.median(samples)

@@ -31,6 +31,7 @@ type Engine struct {
 	captures       captureBook
 	streamCaptures sync.Map // the device of each CaptureKey
 	pinned         pinnedTotal
+	breather       breather
 
 	// timers is read-locked while one runs, and background ends their waits.
 	timers         sync.RWMutex

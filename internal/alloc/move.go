@@ -157,7 +157,12 @@ func (p *pool) createForMove(list []*page, what move, class sizeClass, count int
 	for ; left > 0 && !p.closed; left-- {
 		var handle Page
 		var err error
-		p.outside(func() { handle, err = p.device.CreatePage(class.bytes(), where) })
+		p.outside(func() {
+			if where == OnHost {
+				p.engine.awaitBreather()
+			}
+			handle, err = p.device.CreatePage(class.bytes(), where)
+		})
 		if errors.Is(err, ErrDriverFull) {
 			break
 		} else if err != nil {

@@ -228,3 +228,21 @@ func TestTheFloorLeavesAResumeItsRoom(t *testing.T) {
 		r.must(resuming.result())
 	})
 }
+
+func TestABreatherHoldsUpAMoveOnlySoOften(t *testing.T) {
+	interleave(t, smallCard, alloc.Options{}, func(r *rig, s *stopper) {
+		r.bytes(64 * MiB)
+		s.StopAt(simgpu.CreatePage, 1)
+		pausing := start(r.pause)
+		for range 3 {
+			s.AwaitStop()
+			r.TakeBreather()
+			s.StopAt(simgpu.CreatePage, 1)
+			s.Go()
+		}
+		s.AwaitStop()
+		equal(t, "the time left to others", r.clock.Elapsed(), 40*time.Millisecond)
+		s.Go()
+		r.must(pausing.result())
+	})
+}

@@ -32,6 +32,7 @@ func (p *Pool) handlers() control.Handlers {
 }
 
 func (p *Pool) status() control.Status {
+	p.TakeBreather() // whoever asks may turn to NVML next
 	p.mu.Lock()
 	about := p.policy.Description()
 	status := control.Status{

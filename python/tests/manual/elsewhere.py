@@ -21,6 +21,7 @@ COMMANDS = {
 # Each key is a page, and a part of one block on it. Blocks of plain text are output or data, and need no entry.
 BLOCKS = {
     ("README.md", "gpupolicy.install("): "test_examples.py, and gpu/test_manual.py",
+    ("README.md", "package main"): "test_examples.py",
     ("docs/python.md", 'install("lazyinit"'): "test_examples.py, and gpu/test_manual.py",
     ("docs/python.md", "gpupolicy.tag("): "test_examples.py, and gpu/test_manual.py",
     ("docs/python.md", "EvictableBuffer("): "gpu/test_manual.py",

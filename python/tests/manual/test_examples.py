@@ -98,6 +98,19 @@ expect state on host
     assert "1 passed" in shell.run("gpupolicy build rules && gpupolicy test rules.scenario")
 
 
+def test_the_readmes_policy(shell: Shell) -> None:
+    shell.run("gpupolicy new mine")
+    (shell.folder / "mine/main.go").write_text(block("README.md", "package main"))
+    (shell.folder / "mine.scenario").write_text("""policy mine/mine.wasm idle=5s
+alloc batch 16MiB
+expect held == 256MiB
+free batch
+sleep 11s
+expect held == 0
+""")
+    assert "1 passed" in shell.run("gpupolicy build mine && gpupolicy test mine.scenario")
+
+
 def test_the_table_of_modelled_figures(shell: Shell) -> None:
     page = "docs/benchmarks.md"
     rows = re.findall(r"^\| `(\w+)` \| (\S+) \| (\d+ ms) \| (\d+%) \| (\d+%) \|$", (ROOT / page).read_text(), re.M)
