@@ -11,7 +11,7 @@ type rawText struct{ offset, length uint32 }
 
 type rawList struct{ offset, count, stride uint32 }
 
-// widen copies a record that an older host wrote over a zeroed one of the size known here.
+// widen copies a record that an older sandbox wrote over a zeroed one of the size known here.
 func widen(whole, short unsafe.Pointer) {
 	size := *(*uint32)(short)
 	copy(unsafe.Slice((*byte)(whole), size), unsafe.Slice((*byte)(short), size))

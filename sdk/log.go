@@ -2,7 +2,7 @@ package sdk
 
 import "strconv"
 
-// Log writes a line to the host's log: the message, then each key and value as
+// Log writes a line to the engine's log: the message, then each key and value as
 // key=value. A value may be a string, a boolean, a number, an error or anything
 // with a String method. That spares a policy package fmt, which is large.
 // The host drops lines from a policy that logs too much.

@@ -49,7 +49,7 @@ type capKey struct {
 type tallySet struct {
 	byName map[string]*tally
 	all    []*tally
-	// leaders is the largest of very many, as of pool.sequence rankedAt.
+	// leaders caches the largest tallies when there are too many to sort each time. rankedAt is the pool.sequence of that sort.
 	leaders  []*tally
 	rankedAt uint64
 }
@@ -87,7 +87,7 @@ func (s *tallySet) dropEmpty() {
 }
 
 // largest fills list with as many of the tallies in use as a policy is shown.
-// Thousands are ranked anew only once enough requests have gone by to pay for it.
+// Sorting thousands is slow, so the last ranking is reused until enough requests have gone by.
 func (s *tallySet) largest(list []wire.Usage, sequence uint64) []wire.Usage {
 	shown := s.all
 	if len(s.all) > wire.MaxUsages {
@@ -201,7 +201,7 @@ func (a *account) overspent(size uint64) *ruleCap {
 	return nil
 }
 
-// round is the size of the block for a request that is far from overflowing.
+// round is the block's size for a request. The caller has ruled out sizes that would overflow.
 func (a *account) round(size uint64) uint64 {
 	if a.roundSteps != 0 {
 		size = roundUp(size, max(1, uint64(1)<<(bits.Len64(size)-1)/a.roundSteps))

@@ -70,7 +70,7 @@ func (p *pool) bind(r *Request, b *binding) (err error) {
 	return nil
 }
 
-// takeCached is the fast path: a fit among what the stream may have at once, else a loan.
+// takeCached is the fast path: free memory that needs no wait, or else another stream's, through borrow.
 func (p *pool) takeCached(r *Request, b *binding) *span {
 	if b.account.placement >= wire.PlaceHost || b.account.overspent(r.Size) != nil {
 		return nil

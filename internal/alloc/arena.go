@@ -53,7 +53,7 @@ type arena struct {
 	regions    []*region
 	nextRegion uint64
 
-	// The free spans over device pages are filed by who may have them at once.
+	// The free spans over device pages are filed by which streams can use them without a wait.
 	idle      *index   // any stream
 	byLane    []*index // one stream, by lane.position
 	laneCount int      // the indexes in byLane
@@ -62,7 +62,7 @@ type arena struct {
 	holes     *index
 
 	freePages [2]int // mapped pages with no live block, by Location
-	// nextWideSearch is the count of allocations from which slivers are searched again.
+	// nextWideSearch is the count of allocations at which a search may look at very small spans again.
 	nextWideSearch uint64
 }
 
@@ -132,7 +132,7 @@ func (r *region) backing(addr Ptr, size uint64) (spanKind, uint64) {
 	return kind, size
 }
 
-// ownIndex holds what only this lane may have at once. It may be nil.
+// ownIndex holds the spans that only this lane can use without a wait. It may be nil.
 func (a *arena) ownIndex(l *lane) *index {
 	if uint(l.position) < uint(len(a.byLane)) {
 		return a.byLane[l.position]
@@ -171,7 +171,7 @@ func (a *arena) indexFor(s *span) *index {
 }
 
 // mergeable says whether neighbours from these indexes become one span. Idle
-// memory joins a stream's only while no second stream would miss it.
+// memory joins a stream's free memory only while no other stream is competing for it.
 func (a *arena) mergeable(x, y *index) bool {
 	if x == y {
 		return x != a.mixed

@@ -15,7 +15,7 @@ const everything = math.MaxUint64 >> 2
 // some, unless the engine takes what it needs in any case.
 func (p *pool) orderCached(purpose wire.Purpose, runs []run, need uint64, forced bool) ([]run, *note) {
 	plainOrder(purpose, runs)
-	// The policy knows the device's cache alone, and the order is moot when everything goes.
+	// The policy is asked only about the device's cache, and only if some of it will stay.
 	if len(runs) == 0 || runs[0].region.slots[runs[0].region.slotOf(runs[0].lo)].where == OnHost ||
 		(forced && need >= totalSize(runs)) {
 		return runs, nil
@@ -45,7 +45,7 @@ type release struct {
 	forced bool
 }
 
-// releaseCache dooms cached pages. Those that queued work may touch drain first.
+// releaseCache gives cached pages back to the driver: at once, or when the work queued on them is done.
 func (p *pool) releaseCache(what release) {
 	left := what.size
 	pagesWanted := func(class sizeClass) int {

@@ -6,8 +6,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 )
 
-// A card is what every part of a pool knows of its device. Only open changes it,
-// but for the recorder's step and the warning, which the pool's lock guards.
+// A card is what every part of a pool knows of its device. It is fixed once the pool
+// is open, except for the recorder's step and the warning, which the pool's lock guards.
 type card struct {
 	ordinal int
 	log     hclog.Logger
@@ -27,7 +27,7 @@ func (c *card) record(step Step) {
 	}
 }
 
-// hasHostPages says once if the answer is no.
+// hasHostPages logs a warning the first time that the answer is no.
 func (c *card) hasHostPages() bool {
 	if c.hostTotal == 0 && !c.warnedOfNoHost {
 		c.warnedOfNoHost = true

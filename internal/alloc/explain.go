@@ -157,7 +157,7 @@ func (n *note) saw() string {
 	return l.or("")
 }
 
-// whose words a request's client and tag, to follow its size.
+// whose is the text that names a request's client and tag, for use after its size.
 func whose(client, tag string) string {
 	var l phrases
 	if client != "" {

@@ -113,7 +113,7 @@ func (p *pool) obtainable(where Location) uint64 {
 	counts := &p.pages.counts[where]
 	cached := counts.cachedBytes()
 	if p.quiet.capturing() {
-		for _, class := range sizeClasses { // no wait can free what has no event
+		for _, class := range sizeClasses { // these pages have no event to wait for, so they cannot be counted on
 			cached -= totalSize(p.ranges.cachedRuns(nil, where, class, anyFence))
 			cached += totalSize(p.ranges.cachedRuns(nil, where, class, func(f fence) bool { return f.waitable(nil) }))
 		}
@@ -176,13 +176,13 @@ func (p *pool) source(r *request, at *spot, where Location, count int, move uint
 		}
 	}
 	if where == OnDevice && !r.useCache {
-		// Less than a page's worth would spare no page, and would soon be missed.
+		// Giving up less than a page's worth saves no page, and that cache would soon be needed again.
 		src.trade = class.times(min(wanted, int(p.pages.counts[where].cached[class.other()]>>class.shift())))
 	}
 	return src
 }
 
-// makeRoom sees to it that a source's new pages fit. It gives up no cache in vain.
+// makeRoom releases cache so that a source's new pages fit, unless they would not fit even then.
 func (p *pool) makeRoom(r *request, src *source) error {
 	if src.create == 0 {
 		return nil
@@ -208,7 +208,7 @@ func (p *pool) makeRoom(r *request, src *source) error {
 	return nil
 }
 
-// build carries out a plan. Whatever can be refused comes before the first change to the spot.
+// build carries out a plan. Every step that can be refused comes first, so a refusal leaves the spot unchanged.
 func (p *pool) build(ctx context.Context, r *request, at spot, sources ...source) (s *span, err error) {
 	defer func() {
 		for _, src := range sources {

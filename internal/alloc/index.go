@@ -17,7 +17,7 @@ const (
 // An index finds a free span by size in constant time: two levels of bitmaps
 // over lists of spans of nearly the same size.
 //
-// Whether a list is empty is a coin toss to the branch predictor, so insert and
+// The CPU cannot predict whether a list is empty, so insert and
 // remove do without branches: every list ends in a dummy that may be written to.
 type index struct {
 	filled uint64 // the words that are not zero

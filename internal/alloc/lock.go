@@ -23,7 +23,7 @@ import (
 //   - A capture or a move may have begun: ask quiet and the mover again.
 //   - The mover's claimed pages are as they were.
 
-// unlock ends any call but a cached request: it leaves the pool in order.
+// unlock tidies the free lists and sets what the fast path reads. Only a cached request may skip it.
 func (p *pool) unlock() {
 	p.ranges.tidy()
 	p.direct = p.device != nil && !p.closed && p.advisor.fault == nil && len(p.mover.unmapped) == 0 &&

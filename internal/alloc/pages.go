@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// A page is one physical allocation. It is under one address that is in use,
-// or spare, or doomed. Whichever it is, stale addresses may still map it.
+// A page is one physical allocation. It is in use under one address, or spare, or
+// doomed: about to be released. In each case old addresses may still map it.
 type page struct {
 	handle Page
 	class  sizeClass

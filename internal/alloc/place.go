@@ -37,7 +37,7 @@ var (
 // mayHave reports whether the request could take a free span, if need be behind a wait.
 func (r *request) mayHave(f fence) bool {
 	if r.arena.graph != nil {
-		// A graph's streams meet only where its author says so, and never through the engine.
+		// Inside a graph the engine adds no wait between streams, since that would change the graph.
 		return len(f) == 0 || (len(f) == 1 && f[0].lane == r.lane)
 	}
 	return r.mayMove(f)
@@ -72,7 +72,7 @@ func (rs *ranges) place(r *request, on backings) (spot, error) {
 	return measure(r, hole, hole.addr, hole.size), nil
 }
 
-// placeInOneSpan tries the best fit of each index, which spares a search where a loan was not to be had.
+// placeInOneSpan tries the best fit of each index, which is much cheaper than a full search.
 func (rs *ranges) placeInOneSpan(r *request, on backings) (best spot) {
 	where := OnDevice
 	if !on.device {
@@ -106,8 +106,8 @@ const manySeeds = 2048
 
 // leastSeed is the smallest span that a search starts from. Smaller ones than
 // the request add up only where streams have left them side by side, and may be
-// very many: so a long search is paid for by the requests after it, unless a
-// refusal is at stake.
+// very many: so they are searched only every so many requests, or when
+// the request would otherwise be refused.
 func (rs *ranges) leastSeed(r *request) uint64 {
 	a := r.arena
 	switch {

@@ -17,7 +17,7 @@ const (
 	largestRoundTo = units.GiB
 )
 
-// askReserve needs no pool, so that a swap can ask aside. The plan is checked, clamped and the caller's own.
+// askReserve needs no pool, so that a swap can ask without the lock. It returns a checked and clamped copy of the plan.
 func askReserve(instance wire.Instance, view *wire.Pool) (plan wire.Plan, decided bool, err error) {
 	if decided, err = instance.Reserve(view, &plan); !decided || err != nil {
 		return wire.Plan{}, false, err
@@ -119,7 +119,7 @@ func (p *pool) tick() {
 	}
 	p.advisor.conclude(noted, outcome(err))
 	if p.readClock(); p.advisor.tenure == ticking && (wish.Next != 0 || p.advisor.plan.Tick != 0) {
-		// However much a policy asks of its ticks, the program keeps most of the pool's time.
+		// A slow tick delays the next one, so that ticks cannot take up most of the pool's time.
 		rest := min(4*(p.now-noted.at), longestRest)
 		p.scheduleTick(max(cmp.Or(wish.Next, p.advisor.plan.Tick), rest, shortestTick))
 	}

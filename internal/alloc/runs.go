@@ -93,7 +93,7 @@ func (rs *ranges) cachedRuns(runs []run, where Location, class sizeClass, accept
 			found += r.pages()
 			runs = append(runs, r)
 		}
-		// Slivers are many, and seldom all there is on a page.
+		// Very small spans are skipped: there are many, and they seldom make up a whole page.
 		for _, least := range [...]uint64{class.bytes() / 4, 0} {
 			if found < a.freePages[where] {
 				a.eachIndex(where, func(x *index) { x.each(least, collect) })

@@ -82,7 +82,7 @@ func (s *successor) start() error {
 	return nil
 }
 
-// takeOver trades places with the pool's tenure.
+// takeOver puts the successor in charge, and keeps the old tenure in its place for the caller to close.
 func (s *successor) takeOver() {
 	p := s.pool
 	p.mu.Lock()

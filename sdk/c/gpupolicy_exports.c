@@ -11,7 +11,7 @@ EXPORT(gpupolicy_abi_v1) void gpupolicy_abi_v1(void) {}
 EXPORT(gpupolicy_buffer) void *gpupolicy_buffer(uint32_t size) {
     static _Alignas(8) uint8_t scratch[GP_SCRATCH_BYTES];
     if (size > sizeof scratch)
-        fault("the host asks for too much scratch space");
+        fault("the sandbox asks for too much scratch space");
     return scratch;
 }
 

@@ -357,7 +357,7 @@ typedef struct {
     bool replan;
 } gp_adjustment;
 
-// `gp_capabilities` is the question of describe: what this host understands.
+// `gp_capabilities` is the question of describe: what this sandbox understands.
 typedef struct {
     // `hooks` is the hooks that it calls.
     gp_hooks hooks;

@@ -56,7 +56,7 @@ func refusals() []refusal {
 		{"many complex functions", moduleOf(slices.Repeat([]Func{{Locals: 4000, Code: slices.Repeat(Block(), 100)}}, 70)...).Bytes(), "the module is too complex"},
 		{"imported memory", with(ImportSection, Vector(Seq(Sized([]byte("env")), Sized([]byte("memory")), Code{2, 0, 1}))), `"env.memory", which is not a function`},
 
-		{"importing the meter", empty.Importing(wasmguard.MeterModule, wasmguard.Refuel, TypeVoid).Bytes(), "the host's own"},
+		{"importing the meter", empty.Importing(wasmguard.MeterModule, wasmguard.Refuel, TypeVoid).Bytes(), "the sandbox's own"},
 		{"posing as the meter", moduleOf(Func{Name: wasmguard.FuelGlobal}).Bytes(), "is taken"},
 		{"setting the fuel", code(Const(1<<30), GlobalSet(1)), "global 1 does not exist"},
 		{"exporting the fuel", with(ExportSection, Vector(Seq(Sized([]byte("g")), Code{3, 1}))), "global 1 does not exist"},

@@ -60,7 +60,7 @@ func (m *Module) readImport(r *reader) {
 		r.fail("it imports %q, which is not a function: a policy defines its own memory, tables and globals", module+"."+name)
 	}
 	if module == MeterModule {
-		r.fail("it imports from %q, which is the host's own", module)
+		r.fail("it imports from %q, which is the sandbox's own", module)
 	}
 	if index := r.index(len(m.types), "type"); r.err == nil {
 		m.functions = append(m.functions, index)

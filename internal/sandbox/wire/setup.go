@@ -47,7 +47,7 @@ const (
 	LevelError
 )
 
-// Capabilities is the question of describe: what this host understands.
+// Capabilities is the question of describe: what this sandbox understands.
 type Capabilities struct {
 	// Hooks is the hooks that it calls.
 	Hooks Hooks

@@ -583,7 +583,7 @@ impl Reply for Adjustment {
     }
 }
 
-/// `Capabilities` is the question of describe: what this host understands.
+/// `Capabilities` is the question of describe: what this sandbox understands.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Capabilities {
     /// `hooks` is the hooks that it calls.
