@@ -60,7 +60,7 @@ func open(args *settings.Arguments) error {
 	switch {
 	case err != nil:
 	case pool == nil:
-		if pool, err = embedding.Open(wanted, embedding.Options{}); err == nil {
+		if pool, err = embedding.Open(wanted, embedding.Options{Gate: interposerGate()}); err == nil {
 			finishOnRequest(pool)
 			current.Store(pool)
 		}

@@ -58,6 +58,17 @@ func (e *ResumeError) Error() string {
 // Is makes the error match ErrOutOfMemory.
 func (e *ResumeError) Is(target error) bool { return target == ErrOutOfMemory }
 
+// A LeftError says that a pool could not give up all the device memory that was asked of it.
+type LeftError struct {
+	Device int
+	Left   uint64 // the bytes that stay on the card beyond what was asked
+	Why    string
+}
+
+func (e *LeftError) Error() string {
+	return fmt.Sprintf("gpu %d: %s stays on the card: %s", e.Device, units.Size(e.Left), e.Why)
+}
+
 func unknownBlock(b Block) error {
 	return fmt.Errorf("gpu %d: address %#x: %w", b.Device, uint64(b.Ptr), ErrUnknownBlock)
 }

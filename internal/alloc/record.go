@@ -1,5 +1,7 @@
 package alloc
 
+import "time"
+
 // A Recorder is told what a program does with one pool, in order. It is called
 // under the pool's lock, so it must be quick, and must not keep the Step or call the Engine.
 type Recorder interface {
@@ -16,6 +18,8 @@ type Step struct {
 	Client, Tag string
 	Evictable   bool
 	Graph       uint64
+	Discard     bool
+	Duration    time.Duration
 }
 
 // StepKind says what a Step is.
@@ -30,8 +34,8 @@ const (
 	StepPin                          // Ptr, Size
 	StepUnpin                        // Ptr, Size, Stream
 	StepTrim                         // none
-	StepPause                        // none
-	StepResume                       // none
+	StepPause                        // Tag, if just those blocks; Discard
+	StepResume                       // Tag, if just those blocks
 	StepLimit                        // Size: the new limit, or 0 for none
 	StepOutside                      // Size: what is neither free, held nor charged, the context included
 	StepCharged                      // Size: what is charged now, in all
@@ -39,6 +43,8 @@ const (
 	StepEndCapture                   // none
 	StepReleaseGraph                 // Graph
 	StepSwap                         // none
+	StepWork                         // Duration: the program is at work, and is taken to be for this long
+	StepAnchor                       // Ptr, Size
 )
 
 // A Card is the device of a pool that is recorded.
@@ -46,4 +52,5 @@ type Card struct {
 	Device int
 	Name   string
 	Total  uint64
+	Gated  bool
 }

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/gpupolicy/gpupolicy/internal/gpu"
 )
 
 // Options configure an Engine. Only Driver is required.
@@ -86,6 +88,16 @@ type Stats struct {
 	Policy string `json:"policy"`
 	Paused bool   `json:"paused"`
 
+	// Gated is set when the program's GPU work passes a gate, so that any live data may move.
+	Gated bool `json:"gated"`
+	// State is "running", "idle", "waiting", "offloaded" or "paused". Only a gate shows the second and fourth.
+	State string `json:"state"`
+	// Idle is how long the program has had no GPU work, as fine as a second. Zero without a gate.
+	Idle time.Duration `json:"idle_ns"`
+	// WorkWaits is set while a call waits at the gate. Wanted is the size of the requests that wait for memory.
+	WorkWaits bool   `json:"work_waits"`
+	Wanted    uint64 `json:"wanted_bytes"`
+
 	Total    uint64 `json:"total_bytes"`     // of the card
 	Limit    uint64 `json:"limit_bytes"`     // the lowest of Limits; 0 for none
 	Ceiling  uint64 `json:"ceiling_bytes"`   // the policy's cap on Held; 0 for none
@@ -95,6 +107,9 @@ type Stats struct {
 	Host     uint64 `json:"host_bytes"`      // the part of Live on host pages
 	HostHeld uint64 `json:"host_held_bytes"` // pinned host memory that the pool has
 	Charged  uint64 `json:"charged_bytes"`   // mapped by the program itself, and charged to the limit
+
+	Anchored uint64 `json:"anchored_bytes"` // the part of Live that never moves, since others may use it
+	Shadowed uint64 `json:"shadowed_bytes"` // device pages that have a current copy on the host
 
 	// Limits are the caps on Held and Charged together, by owner: "operator" or "framework". More may be added.
 	Limits map[string]uint64 `json:"limits,omitempty"`
@@ -111,6 +126,11 @@ type Stats struct {
 	Restored     uint64 `json:"restored_bytes"` // and brought back
 	PolicyCalls  uint64 `json:"policy_calls"`
 	PolicyFaults uint64 `json:"policy_faults"`
+	GateShuts    uint64 `json:"gate_shuts"`    // times that the program was made quiet
+	GateFailures uint64 `json:"gate_failures"` // and that it could not be
+
+	// LastGateFailure is the cause of the latest of those.
+	LastGateFailure string `json:"last_gate_failure,omitempty"`
 
 	// LastFault is the cause of the latest policy fault, and LastRefusal the
 	// text of the latest out-of-memory error.
@@ -149,6 +169,8 @@ type Decision struct {
 
 // Wiring is what the project's own embeddings add to Options.
 type Wiring struct {
+	// Gate is what all the program's GPU work passes, or nil. The Driver's devices must be gpu.WorkMarkers.
+	Gate gpu.Gate
 	// Record is asked once for each pool, as it opens, and may return nil.
 	Record func(Card) Recorder
 	// Alternatives lets an out-of-memory report name a policy that would have helped.

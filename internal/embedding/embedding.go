@@ -15,6 +15,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/hostabi"
 	"github.com/gpupolicy/gpupolicy/internal/alloc"
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/gpu"
 	"github.com/gpupolicy/gpupolicy/internal/ops/control"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 	"github.com/gpupolicy/gpupolicy/internal/scenario/record"
@@ -26,6 +27,7 @@ type Options struct {
 	Clock  engine.Clock  // nil is the system's
 	Logger hclog.Logger  // nil is the one that the settings describe
 	Strict bool
+	Gate   gpu.Gate // nil is none
 }
 
 // A Pool is an engine that knows its settings.
@@ -81,7 +83,7 @@ func Open(s settings.Settings, options Options) (*Pool, error) {
 	if wanted.Driver == nil {
 		wanted.Driver = cuda.New()
 	}
-	wiring := alloc.Wiring{Alternatives: settings.Alternatives}
+	wiring := alloc.Wiring{Alternatives: settings.Alternatives, Gate: options.Gate}
 	if s.Record.Value != "" {
 		p.recordings = record.New(record.Options{
 			Path: s.Record.Value, Exclusive: s.Exclusive.Value, Policy: recorded(s), Clock: options.Clock, Logger: p.log,
