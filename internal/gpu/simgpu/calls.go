@@ -33,6 +33,9 @@ const (
 	WaitEvent
 	StreamWait
 	Synchronize
+	MarkWork
+	WaitWork // WorkMark.Wait
+	Zero
 	callKinds
 )
 
@@ -40,6 +43,7 @@ var callNames = [callKinds]string{
 	"Open", "FreeMemory", "HostMemory", "Processes", "ReserveAddresses", "FreeAddresses",
 	"CreatePage", "ReleasePage", "Map", "SetAccess", "Unmap", "AllowPeer",
 	"StreamID", "RecordEvent", "Copy", "EventDone", "WaitEvent", "StreamWait", "Synchronize",
+	"MarkWork", "WaitWork", "Zero",
 }
 
 func (c Call) String() string {
@@ -60,6 +64,7 @@ const (
 	hostUnmapCost   = 80 * time.Microsecond
 	hostCreateAGiB  = 400 * time.Millisecond
 	copyAGiB        = 25 * time.Millisecond
+	zeroAGiB        = 430 * time.Microsecond // assumed from the speed at which a kernel reads
 	freeMemoryCost  = 6 * time.Microsecond
 	processesCost   = 350 * time.Microsecond
 	recordEventCost = 240 * time.Nanosecond // also assumed for StreamWait

@@ -3,6 +3,7 @@ package simgpu
 import (
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/gpupolicy/gpupolicy/internal/gpu"
 )
@@ -70,8 +71,12 @@ func (d *device) Processes() (list []gpu.Process, err error) {
 
 func (d *device) AllowPeer(ordinal int) error {
 	return d.call(AllowPeer, func() error {
-		if d.driver.GPU(ordinal) == nil {
+		peer := d.driver.GPU(ordinal)
+		if peer == nil {
 			return fmt.Errorf("%w: asked for peer %d of %d", ErrNoDevice, ordinal, len(d.driver.gpus))
+		}
+		if peer != d.GPU && !slices.Contains(d.peers, peer) {
+			d.peers = append(d.peers, peer)
 		}
 		return nil
 	})

@@ -28,6 +28,7 @@ type GPU struct {
 	fault      func(Call) error
 	violations []error
 	lastHandle uint64 // of pages and events, which are never reused
+	peers      []*GPU // the other cards that can reach this one's pages
 
 	pages    map[gpu.Page]*page
 	mappings map[gpu.Ptr]*mapping // under the address of each granule
@@ -43,7 +44,7 @@ type GPU struct {
 type InUse struct {
 	DeviceBytes, HostBytes uint64 // in pages
 	Pages, Mappings        int
-	Events                 int
+	Events, Marks          int
 	Ranges                 int // of reserved addresses
 	Opens                  int // Devices not yet closed
 }

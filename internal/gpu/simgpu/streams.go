@@ -157,13 +157,28 @@ func (d *device) Copy(to, from gpu.Ptr, size uint64) (event gpu.Event, err error
 		}
 		d.occupy(d.copier, from, size)
 		d.occupy(d.copier, to, size)
-		took := perGiB(copyAGiB, size)
-		d.driverTime += took
-		d.copier.idleAt = later(max(d.copier.idleAt, d.driver.clock.Elapsed()), took)
-		event = d.newEvent(d.copier)
+		event = d.queueOnCopier(perGiB(copyAGiB, size))
 		return nil
 	})
 	return event, err
+}
+
+func (d *device) Zero(at gpu.Ptr, size uint64) (event gpu.Event, err error) {
+	err = d.call(Zero, func() error {
+		if !d.claim(d.copier, at, size) {
+			return fmt.Errorf("Zero of %d bytes at %#x: not all of it is mapped", size, at)
+		}
+		d.occupy(d.copier, at, size)
+		event = d.queueOnCopier(perGiB(zeroAGiB, size))
+		return nil
+	})
+	return event, err
+}
+
+func (g *GPU) queueOnCopier(took time.Duration) gpu.Event {
+	g.driverTime += took
+	g.copier.idleAt = later(max(g.copier.idleAt, g.driver.clock.Elapsed()), took)
+	return g.newEvent(g.copier)
 }
 
 func (d *device) EventDone(event gpu.Event) (done bool, err error) {
@@ -210,8 +225,8 @@ func (d *device) ReleaseEvent(event gpu.Event) {
 
 func (d *device) Synchronize() error {
 	return d.call(Synchronize, func() error {
-		if at := slices.IndexFunc(d.all, func(s *stream) bool { return s.capturing }); at >= 0 {
-			return d.refuse("Synchronize broke the capture on %s", d.all[at].name)
+		if err := d.breakCapture(Synchronize); err != nil {
+			return err
 		}
 		for _, s := range d.all {
 			d.driver.clock.skipTo(s.idleAt)
@@ -219,6 +234,14 @@ func (d *device) Synchronize() error {
 		}
 		return nil
 	})
+}
+
+// breakCapture refuses a call that looks at all the context's work, if a stream is being captured.
+func (g *GPU) breakCapture(kind Call) error {
+	if at := slices.IndexFunc(g.all, func(s *stream) bool { return s.capturing }); at >= 0 {
+		return g.refuse("%v broke the capture on %s", kind, g.all[at].name)
+	}
+	return nil
 }
 
 // Follow makes a stream's later work wait for what is queued on an earlier one,
