@@ -5,8 +5,9 @@
 // or that of `make build/fake/libcuda.so.1`, in LD_LIBRARY_PATH.
 //
 // Device memory is the process's own, so a test may read it through the pointer.
-// Streams are asynchronous, and captures break as on a card. Work that meets an
-// unmapped address leaves its context with CUDA_ERROR_ILLEGAL_ADDRESS. The only
+// Streams are asynchronous, and captures break as on a card. Work whose memory is
+// unmapped at any time between its submission and its end leaves its context with
+// CUDA_ERROR_ILLEGAL_ADDRESS, and counts in "illegal_accesses". The only
 // kernels are those in csrc/kernels.c. Processes share nothing.
 //
 // These variables set up the machine. A size is a whole number, bare or with KiB,

@@ -170,6 +170,13 @@ API(cuPointerGetAttribute, void *value, int attribute, CUdeviceptr at) {
 	return OK;
 }
 
+API(cuPointerSetAttribute, const void *value, int attribute, CUdeviceptr at) {
+	enum { SYNC_MEMOPS = 6 };
+	ENTER(cuPointerSetAttribute, NEEDS_INIT);
+	struct allocation found;
+	return value && attribute == SYNC_MEMOPS ? look_up(at, &found) : INVALID_VALUE;
+}
+
 typedef struct {
 	uint64_t process, at;
 	char unused[48];

@@ -45,7 +45,7 @@ CUresult check_unsafe_call(void) {
 
 CUresult check_no_capture(CUcontext context) {
 	for (struct stream *stream = all_streams; stream; stream = stream->next)
-		if (stream->capture && stream->context == context) return break_capture(stream->capture, CAPTURE_UNSUPPORTED);
+		if (stream->capture && covers(context, stream->context)) return break_capture(stream->capture, CAPTURE_UNSUPPORTED);
 	return OK;
 }
 

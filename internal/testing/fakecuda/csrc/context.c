@@ -7,8 +7,13 @@ static __thread CUcontext stack[DEEPEST];
 static __thread int depth;
 
 static struct context primaries[MOST_DEVICES];
+static uint64_t last_id;
 
 CUcontext current_context(void) { return depth > 0 ? stack[depth - 1] : NULL; }
+
+CUcontext family_of(CUcontext context) { return context->parent ? context->parent : context; }
+
+bool covers(CUcontext whole, CUcontext part) { return part == whole || part->parent == whole; }
 
 static CUresult push(CUcontext context) {
 	if (!context || depth == DEEPEST) return INVALID_CONTEXT;
@@ -17,7 +22,6 @@ static CUresult push(CUcontext context) {
 }
 
 static CUresult start(CUcontext context, CUdevice device) {
-	static uint64_t last_id;
 	TRY(take_memory(device, settings.context));
 	context->device = device;
 	context->alive = true;
@@ -41,8 +45,7 @@ static void stop(CUcontext context) {
 	context->peers = 0;
 }
 
-API(cuDevicePrimaryCtxRetain, CUcontext *context, CUdevice device) {
-	ENTER(cuDevicePrimaryCtxRetain, NEEDS_INIT);
+static CUresult retain(CUcontext *context, CUdevice device) {
 	TRY(check_device(device));
 	CUcontext primary = &primaries[device];
 	if (!primary->alive) TRY(start(primary, device));
@@ -50,6 +53,25 @@ API(cuDevicePrimaryCtxRetain, CUcontext *context, CUdevice device) {
 	primary->retains++;
 	*context = primary;
 	return OK;
+}
+
+CUresult start_green(CUcontext green, CUdevice device) {
+	TRY(retain(&green->parent, device));
+	green->device = device;
+	green->alive = true;
+	green->id = ++last_id;
+	usage.contexts++;
+	return OK;
+}
+
+void stop_green(CUcontext green) {
+	stop(green);
+	if (--green->parent->retains == 0) stop(green->parent);
+}
+
+API(cuDevicePrimaryCtxRetain, CUcontext *context, CUdevice device) {
+	ENTER(cuDevicePrimaryCtxRetain, NEEDS_INIT);
+	return retain(context, device);
 }
 
 API(cuDevicePrimaryCtxRelease_v2, CUdevice device) {
@@ -96,7 +118,7 @@ API(cuCtxCreate_v4, CUcontext *context, void *parameters, unsigned flags, CUdevi
 
 API(cuCtxDestroy_v2, CUcontext context) {
 	ENTER(cuCtxDestroy_v2, NEEDS_INIT);
-	if (!context || context->primary || !context->alive) return INVALID_CONTEXT;
+	if (!context || context->primary || context->parent || !context->alive) return INVALID_CONTEXT;
 	stop(context);
 	if (current_context() == context) depth--;
 	return OK;

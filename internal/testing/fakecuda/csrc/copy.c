@@ -28,6 +28,8 @@ static CUresult copy(CUdeviceptr to, CUdeviceptr from, size_t size, unsigned end
 	TRY(find_stream(handle, &stream));
 	ends |= (is_device_address(to) ? TO_DEVICE : 0) | (is_device_address(from) ? FROM_DEVICE : 0);
 	struct work work = {.run = run_copy, .args = {to, from, size, ends}};
+	if (ends & TO_DEVICE) work.touches[0] = (struct range){to, size};
+	if (ends & FROM_DEVICE) work.touches[1] = (struct range){from, size};
 	if (check_ends(work.args) != OK) return INVALID_VALUE;
 	wait |= ends != (TO_DEVICE | FROM_DEVICE) && !stream->capture;
 	return wait ? submit_and_wait(handle, work) : submit(handle, work);
@@ -59,7 +61,7 @@ static CUresult run_fill(CUcontext context, const uint64_t *args) {
 
 static CUresult fill(CUdeviceptr at, unsigned value, size_t count, size_t width, CUstream handle, bool wait) {
 	if (at % width != 0 || count > SIZE_MAX / width || check_access(current_context(), at, count * width) != OK) return INVALID_VALUE;
-	struct work work = {.run = run_fill, .args = {at, value, count, width}};
+	struct work work = {.run = run_fill, .args = {at, value, count, width}, .touches = {{at, count * width}}};
 	return wait ? submit_and_wait(handle, work) : submit(handle, work);
 }
 

@@ -68,12 +68,26 @@ API(cuEventRecord, CUevent event, CUstream handle) {
 	struct stream *stream;
 	TRY(check_event(event));
 	TRY(find_stream(handle, &stream));
-	if (stream->context != event->context) return INVALID_HANDLE;
+	if (family_of(stream->context) != family_of(event->context)) return INVALID_HANDLE;
 	TRY(stream->context->fault);
 	TRY(submit(handle, (struct work){0}));
 	event->mark = mark_of(stream);
 	event->capture = stream->capture;
 	event->capture_id = stream->capture ? stream->capture->id : 0;
+	return OK;
+}
+
+API(cuCtxRecordEvent, CUcontext context, CUevent event) {
+	ENTER(cuCtxRecordEvent, NEEDS_INIT);
+	if (settings.version < 12050) return NOT_SUPPORTED;
+	if (!context) return INVALID_CONTEXT;
+	if (!context->alive) return CONTEXT_IS_DESTROYED;
+	TRY(check_event(event));
+	if (family_of(context) != family_of(event->context)) return INVALID_HANDLE;
+	TRY(context->fault);
+	TRY(check_no_capture(context));
+	event->mark = mark_context(context);
+	event->capture = NULL;
 	return OK;
 }
 

@@ -50,6 +50,12 @@ enum { LOCATION_DEVICE = 1, LOCATION_HOST_NUMA = 3 };
 typedef struct { int type, id; } CUmemLocation;
 typedef struct { CUmemLocation location; int flags; } CUmemAccessDesc;
 
+// The head of anything that is kept by address.
+struct range {
+	CUdeviceptr base;
+	uint64_t size;
+};
+
 // Entry points: entry.c
 
 #define EXPORT __attribute__((visibility("default")))
@@ -127,9 +133,16 @@ typedef struct context {
 	unsigned peers; // the devices whose cuMemAlloc memory it may use
 	CUresult fault; // sticks until the context is destroyed
 	struct stream *legacy;
+	struct context *parent; // a green context's primary one
 } *CUcontext;
 
 CUcontext current_context(void);
+// A green context shares its events and its faults with its primary context.
+CUcontext family_of(CUcontext context);
+// Whether a wait for a whole context takes in another's work.
+bool covers(CUcontext whole, CUcontext part);
+CUresult start_green(CUcontext green, CUdevice device);
+void stop_green(CUcontext green);
 
 // Streams: stream.c
 
@@ -144,6 +157,8 @@ struct work {
 	CUresult (*run)(CUcontext context, const uint64_t *args);
 	uint64_t args[5];
 	bool blocks; // run lets go of the lock
+	struct range touches[2];
+	bool doomed; // what it touches was unmapped at some time since it was queued
 	struct mark after;
 	struct work *next;
 };
@@ -155,6 +170,7 @@ typedef struct stream {
 	bool implicit; // a default stream, which nobody created
 	pthread_t thread; // whose default stream it is, if per_thread
 	bool per_thread;
+	bool from_green_call; // made by cuGreenCtxStreamCreate
 	struct work *first, *last;
 	struct graph *capture;
 	struct stream *next; // of all that were ever made
@@ -168,6 +184,9 @@ void enqueue(struct stream *stream, struct work work);
 struct mark mark_of(struct stream *stream);
 bool reached(struct mark mark);
 void await(struct mark mark);
+struct mark mark_context(CUcontext context);
+void doom_work(struct range unmapped);
+CUstream create_stream(CUcontext context, bool blocking);
 void drain_context(CUcontext context);
 void destroy_streams(CUcontext context);
 
@@ -201,12 +220,6 @@ CUresult check_unsafe_call(void);
 CUresult check_no_capture(CUcontext context);
 
 // Memory: vmm.c, alloc.c, pool.c
-
-// The head of anything that is kept by address.
-struct range {
-	CUdeviceptr base;
-	uint64_t size;
-};
 
 void *range_find(void **tree, CUdeviceptr base, uint64_t size);
 void range_add(void **tree, void *range);

@@ -11,6 +11,7 @@ typedef struct module { CUdeviceptr report; } *CUmodule;
 typedef const struct kernel {
 	const char *name;
 	int parameters;
+	int unit; // it touches so many bytes, times its second parameter, at its first
 	struct work work;
 } *CUfunction;
 
@@ -67,10 +68,10 @@ static CUresult add_one(CUcontext context, const uint64_t *args) {
 }
 
 static const struct kernel kernels[] = {
-	{"add_one", 2, {.run = add_one}},
-	{"gpupolicy_fill", 3, {.run = fill}},
-	{"gpupolicy_check", 5, {.run = check}},
-	{"gpupolicy_spin", 1, {.run = spin, .blocks = true}},
+	{"add_one", 2, 4, {.run = add_one}},
+	{"gpupolicy_fill", 3, 1, {.run = fill}},
+	{"gpupolicy_check", 5, 1, {.run = check}},
+	{"gpupolicy_spin", 1, 0, {.run = spin, .blocks = true}},
 };
 
 // The report counts as host memory, so that a module takes nothing from the card.
@@ -117,5 +118,6 @@ API(cuLaunchKernel, CUfunction kernel, unsigned grid_x, unsigned grid_y, unsigne
 	if (!grid_x || !grid_y || !grid_z || !block_x || !block_y || !block_z || !parameters || extra) return INVALID_VALUE;
 	struct work work = kernel->work;
 	for (int i = 0; i < kernel->parameters; i++) memcpy(&work.args[i], parameters[i], sizeof work.args[i]);
+	work.touches[0] = (struct range){work.args[0], work.args[1] * (uint64_t)kernel->unit};
 	return submit(handle, work);
 }

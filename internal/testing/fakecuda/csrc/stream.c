@@ -61,8 +61,9 @@ static void run(struct stream *stream, const struct work *work) {
 	CUcontext context = stream->context;
 	await(work->after);
 	if (work->run && context->fault == OK) {
-		CUresult result = work->run(context, work->args);
-		if (result != OK) context->fault = result;
+		usage.illegal_accesses += work->doomed;
+		CUresult result = work->doomed ? ILLEGAL_ADDRESS : work->run(context, work->args);
+		if (result != OK) context->fault = family_of(context)->fault = result;
 	}
 	stream->done++;
 }
@@ -110,6 +111,7 @@ static void append(struct stream *stream, struct work work) {
 // The legacy default stream and the blocking streams wait for each other.
 void enqueue(struct stream *stream, struct work work) {
 	struct stream *legacy = stream->context->legacy;
+	for (int i = 0; i < 2; i++) work.doomed |= check_access(NULL, work.touches[i].base, work.touches[i].size) != OK;
 	for (struct stream *other = all_streams; stream->blocking && other; other = other->next) {
 		bool ordered = other != stream && other->blocking && other->context == stream->context &&
 			       (stream == legacy || other == legacy);
@@ -137,9 +139,36 @@ CUresult submit_and_wait(CUstream handle, struct work work) {
 	return stream->context->fault;
 }
 
+// The mark is on a stream that nobody else sees, which waits for all the others.
+struct mark mark_context(CUcontext context) {
+	struct stream *joint = new_stream(context, false);
+	joint->implicit = true;
+	for (struct stream *stream = all_streams; stream; stream = stream->next) {
+		bool earlier_joint = stream->implicit && !stream->alive;
+		if (stream != joint && !earlier_joint && stream->first && covers(context, stream->context))
+			append(joint, (struct work){.after = mark_of(stream)});
+	}
+	joint->alive = false;
+	return mark_of(joint);
+}
+
+// A card may run queued work at any moment, so mapping the range again does not save it.
+void doom_work(struct range unmapped) {
+	for (struct stream *stream = all_streams; stream; stream = stream->next)
+		for (struct work *work = stream->first; work; work = work->next)
+			for (const struct range *used = work->touches; used < work->touches + 2; used++)
+				work->doomed |= used->size > 0 && used->base < unmapped.base + unmapped.size &&
+						unmapped.base < used->base + used->size;
+}
+
 void drain_context(CUcontext context) {
 	for (struct stream *stream = all_streams; stream; stream = stream->next)
-		if (stream->context == context) await(mark_of(stream));
+		if (covers(context, stream->context)) await(mark_of(stream));
+}
+
+CUstream create_stream(CUcontext context, bool blocking) {
+	usage.streams++;
+	return new_stream(context, blocking);
 }
 
 static void destroy(struct stream *stream) {
@@ -171,8 +200,7 @@ EXPORT CUresult fakecuda_hold(CUstream handle, int held) {
 API(cuStreamCreate, CUstream *handle, unsigned flags) {
 	ENTER(cuStreamCreate, NEEDS_CONTEXT);
 	if (flags > 1) return INVALID_VALUE;
-	*handle = new_stream(current_context(), flags == 0);
-	usage.streams++;
+	*handle = create_stream(current_context(), flags == 0);
 	return OK;
 }
 
@@ -203,6 +231,7 @@ API(cuStreamGetCtx, CUstream handle, CUcontext *context) {
 	ENTER(cuStreamGetCtx, NEEDS_INIT);
 	struct stream *stream;
 	TRY(find_stream(handle, &stream));
+	if (stream->from_green_call) return NOT_SUPPORTED;
 	*context = stream->context;
 	return OK;
 }

@@ -251,6 +251,7 @@ API(cuMemUnmap, CUdeviceptr at, size_t size) {
 	ENTER(cuMemUnmap, NEEDS_INIT);
 	if (!wholly_mapped(at, size)) return INVALID_VALUE;
 	if (mmap((void *)at, size, PROT_NONE, UNBACKED | MAP_FIXED, -1, 0) == MAP_FAILED) return OUT_OF_MEMORY;
+	doom_work((struct range){at, size});
 	for (struct mapping *mapping; (mapping = range_find(&mappings, at, size));) {
 		range_remove(&mappings, mapping);
 		mapping->page->mappings--;
