@@ -7,8 +7,11 @@
 // Each device works in its primary context, the one that the CUDA runtime and
 // the frameworks use. Every call leaves the thread's current context as it was.
 // A program with a context of its own may use the memory there and pass the
-// streams that it created there; but stream 0, and Synchronize, always mean the
-// primary context's. After cudaDeviceReset, the calls on streams and events fail
+// streams that it created there; but stream 0 means the primary context's, and
+// Synchronize waits for such a context only if it is current on the caller's thread.
+// Synchronize always waits for green contexts. Each has a stream 0 of its own, so once
+// a thread has passed that, RecordEvent fails on stream 0 and the engine waits with
+// Synchronize instead. After cudaDeviceReset, the calls on streams and events fail
 // until the Device is closed and opened again.
 package cuda
 
@@ -64,6 +67,7 @@ func (d *Driver) Open(ordinal int) (engine.Device, error) {
 		driver: d, card: card, context: context, contextID: contextID,
 		users:  []cudriver.Location{card.Memory()},
 		events: map[engine.Event]*event{},
+		marks:  map[*workMark]bool{},
 	}, nil
 }
 

@@ -2,8 +2,8 @@ package cuda
 
 import (
 	"errors"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
@@ -22,6 +22,8 @@ type device struct {
 	context   cudriver.Context
 	contextID uint64
 	host      hostMemory
+	// sawGreen is set for good once stream 0 has come from a thread with a green context.
+	sawGreen atomic.Bool
 
 	// life is held for reading around each driver call, so that Close never
 	// destroys the context under one.
@@ -31,10 +33,11 @@ type device struct {
 	mu         sync.Mutex          // guards all below
 	peers      []*cudriver.Device  // only appended to
 	users      []cudriver.Location // this card and its peers; only appended to
-	copyStream cudriver.Stream     // made at the first Copy
+	copyStream cudriver.Stream     // made at the first Copy or Zero
 	events     map[engine.Event]*event
 	lastEvent  engine.Event
 	idleEvents []cudriver.Event
+	marks      map[*workMark]bool // those not closed yet
 }
 
 // whileOpen runs driver calls, unless the device is closed.
@@ -55,9 +58,11 @@ func (d *device) timed(calls func() error) error {
 
 // checkHandles comes before any use of the device's own events and stream. A
 // reset frees them, and the driver crashes on a stale one.
-func (d *device) checkHandles() error {
-	id, err := d.context.ID()
-	if errors.Is(err, cudriver.ErrContextDestroyed) || (err == nil && id != d.contextID) {
+func (d *device) checkHandles() error { return checkContext(d.context, d.contextID) }
+
+func checkContext(c cudriver.Context, wantedID uint64) error {
+	id, err := c.ID()
+	if errors.Is(err, cudriver.ErrContextDestroyed) || (err == nil && id != wantedID) {
 		return errReset
 	}
 	return err
@@ -69,45 +74,6 @@ func (d *device) Info() engine.DeviceInfo {
 
 // Processes goes by UUID, since CUDA_VISIBLE_DEVICES renumbers the cards for CUDA alone.
 func (d *device) Processes() ([]engine.Process, error) { return nvml.Processes(d.card.UUID) }
-
-// Synchronize waits for the peers too, whose kernels may be using this card's pages.
-func (d *device) Synchronize() error {
-	d.mu.Lock()
-	peers := d.peers
-	d.mu.Unlock()
-	return d.whileOpen(func() error {
-		err := d.context.Synchronize()
-		for _, peer := range peers {
-			err = errors.Join(err, synchronizePeer(peer))
-		}
-		return errors.Join(err, d.synchronizeCaller(peers))
-	})
-}
-
-// synchronizeCaller waits for a context of the program's own that is current on this
-// thread, as cuMemFree does: its kernels can reach the pool's pages too.
-func (d *device) synchronizeCaller(peers []*cudriver.Device) error {
-	current, err := cudriver.CurrentContext()
-	if err != nil || current == 0 || current == d.context {
-		return err
-	}
-	if d.card.Holds(current) || slices.ContainsFunc(peers, func(peer *cudriver.Device) bool { return peer.Holds(current) }) {
-		return current.Synchronize()
-	}
-	return nil
-}
-
-// synchronizePeer creates no context: a card without one runs nothing.
-func synchronizePeer(peer *cudriver.Device) error {
-	if active, err := peer.HasContext(); !active || err != nil {
-		return err
-	}
-	context, err := peer.Retain()
-	if err != nil {
-		return err
-	}
-	return errors.Join(context.Synchronize(), peer.Release())
-}
 
 func (d *device) Close() error {
 	d.life.Lock()
@@ -122,6 +88,10 @@ func (d *device) Close() error {
 	if d.checkHandles() != nil {
 		d.events, d.idleEvents, d.copyStream = nil, nil, 0
 	}
+	for m := range d.marks {
+		m.release()
+	}
+	d.marks = nil
 	var failures []error
 	for _, e := range d.events {
 		d.idleEvents = append(d.idleEvents, e.handle)

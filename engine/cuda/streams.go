@@ -16,9 +16,10 @@ const defaultStreamID = 1 << 62
 func (d *device) StreamID(stream engine.Stream) (id uint64, err error) {
 	handle := cudriver.Stream(stream)
 	err = d.timed(func() error {
-		if handle == cudriver.DefaultStream || handle == cudriver.LegacyStream {
+		if isDefault(handle) {
 			id = defaultStreamID
-			return nil
+			_, err := d.greenOf(handle)
+			return err
 		}
 		capturing, err := d.context.Capturing(handle)
 		if capturing || err != nil {
@@ -31,8 +32,8 @@ func (d *device) StreamID(stream engine.Stream) (id uint64, err error) {
 	return id, err
 }
 
-func (d *device) refuseCapturing(stream cudriver.Stream) error {
-	capturing, err := d.context.Capturing(stream)
+func refuseCapturing(c cudriver.Context, stream cudriver.Stream) error {
+	capturing, err := c.Capturing(stream)
 	if capturing {
 		return engine.ErrCapturing
 	}
@@ -42,8 +43,14 @@ func (d *device) refuseCapturing(stream cudriver.Stream) error {
 func (d *device) RecordEvent(stream engine.Stream) (id engine.Event, err error) {
 	handle := cudriver.Stream(stream)
 	err = d.timed(func() error {
-		if err := d.refuseCapturing(handle); err != nil {
+		if err := refuseCapturing(d.context, handle); err != nil {
 			return err
+		}
+		if _, err := d.greenOf(handle); err != nil {
+			return err
+		}
+		if isDefault(handle) && d.sawGreen.Load() {
+			return errManyDefaultStreams
 		}
 		id, err = d.record(handle, false)
 		if errors.Is(err, cudriver.ErrInvalidHandle) {
@@ -75,20 +82,42 @@ func (d *device) recordForeign(stream cudriver.Stream) (engine.Event, error) {
 func (d *device) StreamWait(stream engine.Stream, id engine.Event) error {
 	handle := cudriver.Stream(stream)
 	return d.timed(func() error {
-		if err := d.refuseCapturing(handle); err != nil {
+		if err := refuseCapturing(d.context, handle); err != nil {
 			return err
 		}
-		return d.withEvent(id, func(e *event) error { return d.context.StreamWait(handle, e.handle) })
+		green, err := d.greenOf(handle)
+		if green != 0 {
+			err = refuseCapturing(green, handle)
+		}
+		if err != nil {
+			return err
+		}
+		return d.withEvent(id, func(e *event) error {
+			// To the engine the two default streams are one, so both wait.
+			if err := d.context.StreamWait(handle, e.handle); err != nil || green == 0 {
+				return err
+			}
+			return green.StreamWait(handle, e.handle)
+		})
 	})
 }
 
-func (d *device) Copy(to, from engine.Ptr, size uint64) (id engine.Event, err error) {
+func (d *device) Copy(to, from engine.Ptr, size uint64) (engine.Event, error) {
+	return d.queueOwn(func(stream cudriver.Stream) error { return d.context.Copy(stream, uint64(to), uint64(from), size) })
+}
+
+func (d *device) Zero(at engine.Ptr, size uint64) (engine.Event, error) {
+	return d.queueOwn(func(stream cudriver.Stream) error { return d.context.Zero(stream, uint64(at), size) })
+}
+
+// queueOwn puts work on the device's own stream, and marks its end.
+func (d *device) queueOwn(submit func(cudriver.Stream) error) (id engine.Event, err error) {
 	err = d.timed(func() error {
 		stream, err := d.streamForCopies()
 		if err != nil {
 			return err
 		}
-		if err := d.context.Copy(stream, uint64(to), uint64(from), size); err != nil {
+		if err := submit(stream); err != nil {
 			return err
 		}
 		if id, err = d.record(stream, true); err != nil {

@@ -21,6 +21,10 @@ type captureWatch struct {
 func (d *device) WatchCapture(stream engine.Stream) (watch gpu.CaptureWatch, err error) {
 	w := &captureWatch{device: d, stream: cudriver.Stream(stream), thread: threadID()}
 	err = d.timed(func() error {
+		// This is also how an adapter shows the device a green context, ahead of a free.
+		if _, err := d.greenOf(w.stream); err != nil {
+			return err
+		}
 		if capturing, err := d.context.Capturing(w.stream); !capturing || err != nil {
 			return err
 		}
@@ -34,7 +38,7 @@ func (d *device) WatchCapture(stream engine.Stream) (watch gpu.CaptureWatch, err
 }
 
 func (w *captureWatch) join() (err error) {
-	if w.stream == cudriver.DefaultStream || w.stream == cudriver.LegacyStream {
+	if isDefault(w.stream) {
 		// It only shows another stream's capture, which an event on it would break. It is its own witness.
 		w.witness = cudriver.LegacyStream
 		return nil

@@ -166,7 +166,8 @@ func (c Context) ID() (uint64, error) {
 	return id, err
 }
 
-// Synchronize blocks until all the context's work is done. It breaks any capture there.
+// Synchronize blocks until all the context's work is done, and for a primary context
+// that of its green contexts too. It breaks any capture there.
 func (c Context) Synchronize() error { return c.call(cuCtxSynchronize) }
 
 // CurrentContext is the calling thread's, or zero.
@@ -177,7 +178,8 @@ func CurrentContext() (Context, error) {
 }
 
 // Holds reports whether a context is on this card.
-func (d *Device) Holds(c Context) bool {
+func (d *Device) Holds(c Context) (bool, error) {
 	var handle int32
-	return c.call(cuCtxGetDevice, uintptr(unsafe.Pointer(&handle))) == nil && uintptr(handle) == d.handle
+	err := c.call(cuCtxGetDevice, uintptr(unsafe.Pointer(&handle)))
+	return err == nil && uintptr(handle) == d.handle, err
 }

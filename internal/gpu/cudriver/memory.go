@@ -15,6 +15,7 @@ var (
 	cuMemAllocHost                = declare("cuMemAllocHost_v2")
 	cuMemFreeHost                 = declare("cuMemFreeHost")
 	cuMemcpyAsync                 = declare("cuMemcpyAsync")
+	cuMemsetD8Async               = declare("cuMemsetD8Async")
 	cuMemcpyDtoH                  = declare("cuMemcpyDtoH_v2")
 	cuMemcpyHtoD                  = declare("cuMemcpyHtoD_v2")
 )
@@ -123,6 +124,11 @@ func (c Context) FreeHost(at uint64) error { return c.call(cuMemFreeHost, uintpt
 // Copy queues a copy between any two ranges that the device can reach.
 func (c Context) Copy(stream Stream, to, from, size uint64) error {
 	return c.call(cuMemcpyAsync, uintptr(to), uintptr(from), uintptr(size), uintptr(stream))
+}
+
+// Zero queues the clearing of a range that the device can reach.
+func (c Context) Zero(stream Stream, at, size uint64) error {
+	return c.call(cuMemsetD8Async, uintptr(at), 0, uintptr(size), uintptr(stream))
 }
 
 // Read copies from the device, behind the default stream's work, and waits for the end.

@@ -1,6 +1,10 @@
 package cudriver
 
-import "unsafe"
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+)
 
 var (
 	cuStreamCreate       = declare("cuStreamCreate")
@@ -16,6 +20,8 @@ var (
 	cuEventCreate        = declare("cuEventCreate")
 	cuEventDestroy       = declare("cuEventDestroy_v2")
 	cuEventRecord        = declare("cuEventRecord")
+	cuCtxRecordEvent     = declare("cuCtxRecordEvent")
+	cuStreamGetGreenCtx  = declare("cuStreamGetGreenCtx")
 	cuEventQuery         = declare("cuEventQuery")
 	cuEventSynchronize   = declare("cuEventSynchronize")
 )
@@ -119,6 +125,26 @@ func (c Context) DestroyEvent(event Event) error { return c.call(cuEventDestroy,
 // RecordEvent is cuEventRecord.
 func (c Context) RecordEvent(event Event, stream Stream) error {
 	return c.call(cuEventRecord, uintptr(event), uintptr(stream))
+}
+
+// RecordAll marks the work queued on all the context's streams, and for a primary
+// context on those of its green contexts too. It breaks any capture there.
+func (c Context) RecordAll(event Event) error {
+	err := c.call(cuCtxRecordEvent, uintptr(c), uintptr(event))
+	if cuCtxRecordEvent.address == 0 || answered(err, notSupported) {
+		return fmt.Errorf("marking all queued work needs CUDA 12.5 (driver 555) or later: %w (%w)", errors.ErrUnsupported, err)
+	}
+	return err
+}
+
+// IsGreen reports whether this is a green context. Do not ask while its default stream captures.
+func (c Context) IsGreen() (bool, error) {
+	if cuStreamGetGreenCtx.address == 0 {
+		return false, nil
+	}
+	var green uintptr
+	err := c.call(cuStreamGetGreenCtx, uintptr(DefaultStream), uintptr(unsafe.Pointer(&green)))
+	return green != 0, err
 }
 
 // EventDone is cuEventQuery.
