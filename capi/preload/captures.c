@@ -24,6 +24,7 @@ static CUresult before_capture(CUstream stream, bool *begun) {
   const core_table *core;
   place at;
   if (is_captured(stream) || !place_of(stream, &at)) return CUDA_SUCCESS; /* the driver will refuse it */
+  pass_gate();
   gpupolicy_status status = core_load(&core);
   if (status == GPUPOLICY_OK) {
     status = CORE_CALL(core->begin_stream_capture, at.device, (uintptr_t)stream, thread_of(stream), begun);

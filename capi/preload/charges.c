@@ -22,6 +22,26 @@ bool made_room(CUresult result, uintptr_t *search, CUdevice device, size_t size)
   return false;
 }
 
+/* A graph's upload or a kernel's code takes a few MiB, and a context several hundred. */
+static const size_t guesses[] = {64 << 20, 1 << 30};
+
+static size_t free_on_card(CUdevice device) {
+  place here;
+  size_t room, all;
+  bool known = place_of(NULL, &here) && here.device == device && DRIVER(cuMemGetInfo_v2, &room, &all) == CUDA_SUCCESS;
+  return known ? room : 0;
+}
+
+bool guessed_room(CUresult result, room_guess *guess) {
+  if (guess->search && made_room(result, &guess->search, guess->device, 0)) return true;
+  while (result == CUDA_ERROR_OUT_OF_MEMORY && guess->tried < COUNT(guesses)) {
+    guess->search = 0;
+    size_t size = free_on_card(guess->device) + guesses[guess->tried++];
+    if (made_room(result, &guess->search, guess->device, size)) return true;
+  }
+  return false;
+}
+
 CUresult settle(CUresult result, core_event holding) {
   if (result == CUDA_SUCCESS) {
     note(holding);
@@ -42,12 +62,6 @@ CUresult cuMemCreate(CUmemHandle *handle, size_t size, const CUmemAllocationProp
   if (result != CUDA_SUCCESS) return result;
   result = WITH_ROOM(device, size, DRIVER(cuMemCreate, handle, size, kind, flags));
   return settle(result, (core_event){CORE_CREATED, device, .size = size, .handle = result ? 0 : *handle});
-}
-
-CUresult cuMemRetainAllocationHandle(CUmemHandle *handle, void *address) {
-  CUresult result = DRIVER(cuMemRetainAllocationHandle, handle, address);
-  if (result == CUDA_SUCCESS) note((core_event){CORE_RETAINED, .handle = *handle});
-  return result;
 }
 
 CUresult cuMemRelease(CUmemHandle handle) {

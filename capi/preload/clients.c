@@ -37,8 +37,8 @@ static const char *known_client(const char *name) {
   return NULL;
 }
 
-/* Keeps one copy of each name. Threads that race may keep two. */
-static const char *lasting(const char *name, size_t length) {
+/* Threads that race may keep two. */
+const char *lasting(const char *name, size_t length) {
   static struct entry {
     struct entry *next;
     char name[64];

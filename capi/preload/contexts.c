@@ -1,4 +1,4 @@
-/* Contexts, their ends, and access between devices. */
+/* Contexts, and access between devices. */
 #include <unistd.h>
 
 #include "preload.h"
@@ -70,9 +70,4 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   devices[device].maker = client_at(CALLER);
   core_join(); /* one that the program opened by itself is to be finished at _exit too */
   return result;
-}
-
-CUresult cuCtxDestroy_v2(CUcontext context) {
-  if (context) note((core_event){CORE_CONTEXT_GONE, .context = (uintptr_t)context});
-  return DRIVER(cuCtxDestroy_v2, context);
 }

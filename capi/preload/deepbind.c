@@ -9,15 +9,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "links.h"
 #include "preload.h"
-
-#if defined(__x86_64__)
-#define IS_LINK(type) ((type) == R_X86_64_JUMP_SLOT || (type) == R_X86_64_GLOB_DAT)
-#elif defined(__aarch64__)
-#define IS_LINK(type) ((type) == R_AARCH64_JUMP_SLOT || (type) == R_AARCH64_GLOB_DAT)
-#else
-#error "CUDA runs on x86-64 and 64-bit Arm"
-#endif
 
 typedef void *dlopen_function(const char *path, int flags);
 
@@ -25,24 +18,6 @@ static dlopen_function *real_dlopen(void) {
   static dlopen_function *_Atomic found;
   if (!found) found = next_symbol("dlopen");
   return found;
-}
-
-/* Zero if there is none. */
-static uintptr_t dynamic_entry(const ElfW(Dyn) * entry, ElfW(Sxword) tag) {
-  while (entry && entry->d_tag != DT_NULL && entry->d_tag != tag) entry++;
-  return entry && entry->d_tag == tag ? entry->d_un.d_ptr : 0;
-}
-
-typedef struct {
-  uintptr_t base;
-  const ElfW(Dyn) * dynamic;
-  uintptr_t sealed_from, sealed_to; /* the pages that the loader made read-only after linking */
-} object;
-
-/* The loader makes these addresses absolute, unless their segment is read-only. */
-static const void *dynamic_table(const object *o, ElfW(Sxword) tag) {
-  uintptr_t address = dynamic_entry(o->dynamic, tag);
-  return (const void *)(address < o->base ? o->base + address : address);
 }
 
 static void redirect(const object *o, void **link, void *target) {
@@ -57,19 +32,11 @@ static void redirect(const object *o, void **link, void *target) {
   pthread_mutex_unlock(&unsealing);
 }
 
-static void relink(const object *o, ElfW(Sxword) table, ElfW(Sxword) table_size) {
-  const ElfW(Rela) *links = dynamic_table(o, table);
-  const ElfW(Sym) *symbols = dynamic_table(o, DT_SYMTAB);
-  const char *names = dynamic_table(o, DT_STRTAB);
-  for (size_t i = 0, count = dynamic_entry(o->dynamic, table_size) / sizeof *links; i < count; i++) {
-    const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(links[i].r_info)];
-    if (!IS_LINK(ELF64_R_TYPE(links[i].r_info)) || symbol->st_shndx != SHN_UNDEF) continue;
-    const char *name = names + symbol->st_name;
-    void *target = strcmp(name, "dlsym") == 0    ? (void *)dlsym
-                   : strcmp(name, "dlopen") == 0 ? (void *)dlopen
-                                                 : replacement_for(name);
-    if (target) redirect(o, (void **)(o->base + links[i].r_offset), target);
-  }
+static void relink(const object *o, const char *symbol, void **link) {
+  void *target = strcmp(symbol, "dlsym") == 0    ? (void *)dlsym
+                 : strcmp(symbol, "dlopen") == 0 ? (void *)dlopen
+                                                 : replacement_for(symbol);
+  if (target) redirect(o, link, target);
 }
 
 static int find_sealed_pages(struct dl_phdr_info *file, size_t size, void *data) {
@@ -101,8 +68,7 @@ static void relink_library(void *library, visited *done) {
 
   object o = {.base = map->l_addr, .dynamic = map->l_ld};
   dl_iterate_phdr(find_sealed_pages, &o);
-  relink(&o, DT_JMPREL, DT_PLTRELSZ);
-  relink(&o, DT_RELA, DT_RELASZ);
+  each_link(&o, relink);
   const char *names = dynamic_table(&o, DT_STRTAB);
   for (const ElfW(Dyn) *entry = o.dynamic; entry->d_tag != DT_NULL; entry++) {
     void *needed = entry->d_tag == DT_NEEDED ? real_dlopen()(names + entry->d_un.d_val, RTLD_LAZY | RTLD_NOLOAD) : NULL;

@@ -33,6 +33,8 @@ enum {
   CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH = 6,
   CU_MEMPOOL_ATTR_USED_MEM_CURRENT = 7,
   CU_MEMPOOL_ATTR_USED_MEM_HIGH = 8,
+  CU_POINTER_ATTRIBUTE_P2P_TOKENS = 5,
+  CU_POINTER_ATTRIBUTE_SYNC_MEMOPS = 6,
   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
   CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
   CU_STREAM_CAPTURE_MODE_RELAXED = 2,
@@ -109,6 +111,17 @@ typedef struct {
   X(cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain", 11030, LEGACY, CUcontext *, CUdevice)                        \
   X(cuDevicePrimaryCtxReset, "cuDevicePrimaryCtxReset", 10020, LEGACY, CUdevice)                                       \
   X(cuDevicePrimaryCtxReset_v2, "cuDevicePrimaryCtxReset", 11030, LEGACY, CUdevice)                                    \
+  X(cuPointerSetAttribute, "cuPointerSetAttribute", 11030, LEGACY, const void *, int, CUdeviceptr)                     \
+  X(cuMemGetHandleForAddressRange, "cuMemGetHandleForAddressRange", 11070, LEGACY, void *, CUdeviceptr, size_t, int,   \
+    uint64_t)                                                                                                          \
+  X(cuMulticastBindAddr, "cuMulticastBindAddr", 12010, LEGACY, CUmemHandle, size_t, CUdeviceptr, size_t, uint64_t)     \
+  X(cuMulticastBindAddr_v2, "cuMulticastBindAddr", 13010, LEGACY, CUmemHandle, CUdevice, size_t, CUdeviceptr, size_t,  \
+    uint64_t)                                                                                                          \
+  X(cuCtxCreate_v2, "cuCtxCreate", 11030, LEGACY, CUcontext *, unsigned, CUdevice)                                     \
+  X(cuCtxCreate_v3, "cuCtxCreate", 11040, LEGACY, CUcontext *, void *, int, unsigned, CUdevice)                        \
+  X(cuCtxCreate_v4, "cuCtxCreate", 12050, LEGACY, CUcontext *, void *, unsigned, CUdevice)                             \
+  X(cuCtxDetach, "cuCtxDetach", 11030, LEGACY, CUcontext)                                                              \
+  X(cuCtxDestroy, "cuCtxDestroy", 3020, LEGACY, CUcontext)                                                             \
   X(cuCtxDestroy_v2, "cuCtxDestroy", 11030, LEGACY, CUcontext)                                                         \
   X(cuCtxEnablePeerAccess, "cuCtxEnablePeerAccess", 11030, LEGACY, CUcontext, unsigned)
 

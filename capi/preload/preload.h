@@ -8,7 +8,9 @@
  *  3. To the driver alone: during a graph capture, and with arguments that it
  *     will refuse in its own words.
  *
- * Nothing runs, and no Go is loaded, until the program makes one of these calls.
+ * Calls that submit work, or look at a mapping, pass the gate (gate.c, families.c).
+ *
+ * No Go is loaded until the program makes a memory call.
  */
 #ifndef GPUPOLICY_PRELOAD_H
 #define GPUPOLICY_PRELOAD_H
@@ -16,6 +18,7 @@
 #include "../front/loader.h"
 #include "../front/text.h"
 #include "driver.h"
+#include "gate.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
@@ -45,6 +48,46 @@ void *replacement_for(const char *symbol);
 /* The engine and the driver itself get the real functions. */
 bool is_exempt(const char *path);
 
+/* is_exempt for an address, without the loader's lock. The core counts once exempt_core has an address in it. */
+bool is_exempt_code(const void *address);
+void exempt_core(const void *address);
+
+/* families.c */
+
+enum {
+  HELD = 1,      /* it waits while the gate is shut */
+  RETRIED = 2,   /* refused for lack of memory, it has done nothing, and may be made again */
+  UNFOLLOWED = 4 /* the gate cannot be trusted after it */
+};
+
+/* Zero for a call that is none of the gate's concern. */
+unsigned treatment_of(const char *name);
+
+/* trampolines.c */
+
+void bind_trampolines(void *(*find)(void *library, const char *symbol), void *library);
+
+/* NULL for a symbol that gated.h lacks. *real is the driver's function, if it has one. */
+void *listed_trampoline(const char *symbol, void **real);
+
+/* What to hand out for a function of the driver's: itself, if the gate has no use for it. */
+void *trampoline_to(void *real, const char *name);
+
+/* links.c */
+
+/* Retires the gate if a library would go round it. It costs little unless one was loaded since the last time. */
+void check_links(void);
+
+/* anchors.c */
+
+/* Anchors the pool's blocks in a range, if any. Not from inside the gate. */
+CUresult anchor(CUdeviceptr address, size_t size);
+
+/* own_contexts.c */
+
+/* Tells the core of the contexts that were made before it came. */
+void report_contexts(const gate_hooks *hooks);
+
 /* messages.c */
 
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -64,6 +107,9 @@ CUresult to_result(gpupolicy_status status);
 
 /* The name of the library that is calling, which lasts for good. */
 const char *client_at(const void *return_address);
+
+/* A copy of a name, kept for good. */
+const char *lasting(const char *name, size_t length);
 
 /* contexts.c */
 
@@ -122,6 +168,15 @@ CUresult charge(CUdevice device, size_t size);
 /* Whether a call is worth another try: it found the card full, and the policy has done
  * something about that. *search starts as 0, and lasts until this returns false. */
 bool made_room(CUresult result, uintptr_t *search, CUdevice device, size_t size);
+
+typedef struct {
+  CUdevice device;
+  unsigned tried;
+  uintptr_t search;
+} room_guess;
+
+/* made_room for a call that does not tell how much it needs. */
+bool guessed_room(CUresult result, room_guess *guess);
 
 /* Books the memory if the driver gave it, and takes the charge back if not. */
 CUresult settle(CUresult result, core_event holding);

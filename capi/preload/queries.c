@@ -27,7 +27,8 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr ad
   core_block block;
   if (!find_block(address, &block)) {
     const core_table *core = core_if_loaded();
-    return core && core->owns(address) ? CUDA_ERROR_NOT_FOUND : DRIVER(cuMemGetAddressRange_v2, base, size, address);
+    if (core && core->owns(address)) return CUDA_ERROR_NOT_FOUND;
+    return GATED(DRIVER(cuMemGetAddressRange_v2, base, size, address));
   }
   if (base) *base = block.ptr;
   if (size) *size = block.size;
@@ -42,21 +43,30 @@ static void correct_range(void *value, int attribute, CUdeviceptr address) {
   }
 }
 
+static CUresult anchor_for_tokens(unsigned count, const int *attributes, CUdeviceptr address) {
+  for (unsigned i = 0; attributes && i < count; i++) {
+    if (attributes[i] == CU_POINTER_ATTRIBUTE_P2P_TOKENS) return anchor(address, 1);
+  }
+  return CUDA_SUCCESS;
+}
+
 CUresult cuPointerGetAttribute(void *value, int attribute, CUdeviceptr address) {
-  CUresult result = DRIVER(cuPointerGetAttribute, value, attribute, address);
+  CUresult result = anchor_for_tokens(1, &attribute, address);
+  if (result == CUDA_SUCCESS) result = GATED(DRIVER(cuPointerGetAttribute, value, attribute, address));
   if (result == CUDA_SUCCESS) correct_range(value, attribute, address);
   return result;
 }
 
 CUresult cuPointerGetAttributes(unsigned count, int *attributes, void **values, CUdeviceptr address) {
-  CUresult result = DRIVER(cuPointerGetAttributes, count, attributes, values, address);
+  CUresult result = anchor_for_tokens(count, attributes, address);
+  if (result == CUDA_SUCCESS) result = GATED(DRIVER(cuPointerGetAttributes, count, attributes, values, address));
   for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) correct_range(values[i], attributes[i], address);
   return result;
 }
 
 CUresult cuIpcGetMemHandle(void *handle, CUdeviceptr address) {
   core_block block;
-  if (!find_block(address, &block)) return DRIVER(cuIpcGetMemHandle, handle, address);
+  if (!find_block(address, &block)) return GATED(DRIVER(cuIpcGetMemHandle, handle, address));
   SAY_ONCE("memory of the pool (%#" PRIx64
            ") cannot be shared through cuIpcGetMemHandle: share memory from cuMemCreate "
            "or an exportable pool, or start this program without `gpupolicy run`",

@@ -1,5 +1,6 @@
 /* The three ways to a driver function: linking, dlsym and cuGetProcAddress. */
 #include <dlfcn.h>
+#include <link.h>
 #include <string.h>
 
 #include "preload.h"
@@ -37,6 +38,45 @@ static const replacement replacements[] = {REPLACED_CALLS(REPLACEMENT)};
 
 #define EACH_REPLACEMENT(r) for (const replacement *r = replacements; r < replacements + COUNT(replacements); r++)
 
+/* The addresses that a library takes. The size is set last. */
+typedef struct {
+  _Atomic uintptr_t start, size;
+} extent;
+
+static extent driver_extent, core_extent;
+
+static bool is_within(const extent *e, const void *address) {
+  uintptr_t size = e->size;
+  return (uintptr_t)address - e->start < size;
+}
+
+typedef struct {
+  uintptr_t address;
+  extent *found;
+} extent_search;
+
+static int find_extent(struct dl_phdr_info *file, size_t size, void *data) {
+  (void)size;
+  const extent_search *search = data;
+  uintptr_t start = UINTPTR_MAX, end = 0;
+  for (const ElfW(Phdr) *segment = file->dlpi_phdr; segment < file->dlpi_phdr + file->dlpi_phnum; segment++) {
+    if (segment->p_type != PT_LOAD) continue;
+    if (!end) start = file->dlpi_addr + segment->p_vaddr;
+    end = file->dlpi_addr + segment->p_vaddr + segment->p_memsz;
+  }
+  if (search->address < start || search->address >= end) return 0;
+  if (!is_exempt(file->dlpi_name) && search->found == &core_extent) return 1;
+  search->found->start = start;
+  search->found->size = end - start;
+  return 1;
+}
+
+static void measure(extent *e, const void *address) { dl_iterate_phdr(find_extent, &(extent_search){(uintptr_t)address, e}); }
+
+void exempt_core(const void *address) { measure(&core_extent, address); }
+
+bool is_exempt_code(const void *address) { return is_within(&driver_extent, address) || is_within(&core_extent, address); }
+
 /* Threads that race here store the same values. The handle stays open, so they stay valid. */
 static bool bind_driver(int flags) {
   static atomic_bool bound;
@@ -46,6 +86,8 @@ static bool bind_driver(int flags) {
 #define BIND(symbol, ...) driver.symbol = real_dlsym()(library, #symbol);
     USED_CALLS(BIND)
     REPLACED_CALLS(BIND)
+    measure(&driver_extent, real_dlsym()(library, "cuInit"));
+    bind_trampolines(real_dlsym(), library);
     bound = true;
   }
   dlerror(); /* what is missing is no error of the program's */
@@ -62,18 +104,23 @@ static const replacement *replacement_of(const char *symbol) {
   return NULL;
 }
 
-void *replacement_for(const char *symbol) {
+/* *real is what it stands in for, or NULL if the driver lacks that. */
+static void *stand_in(const char *symbol, void **real) {
   const replacement *r = replacement_of(symbol);
-  return r ? r->ours : NULL;
+  if (!r) return treatment_of(symbol) ? listed_trampoline(symbol, real) : NULL;
+  *real = *r->real;
+  return r->ours;
 }
 
+void *replacement_for(const char *symbol) { return stand_in(symbol, &(void *){NULL}); }
+
 static void *dlsym_replacing(void *handle, const char *symbol) {
-  const replacement *r = replacement_of(symbol);
   bind_driver(RTLD_NOLOAD);
-  void *found = real_dlsym()(handle, symbol);
+  void *real = NULL, *ours = stand_in(symbol, &real), *found = real_dlsym()(handle, symbol);
   /* Whoever probes for a driver, or for a newer one, must not find it in this library. */
-  if (found == r->ours && !*r->real) found = next_symbol(symbol);
-  return found && found == *r->real ? r->ours : found;
+  if (found && found == ours) found = real ? real : next_symbol(symbol);
+  if (replacement_of(symbol)) return found && found == real ? ours : found;
+  return is_within(&driver_extent, found) ? trampoline_to(found, symbol) : found;
 }
 
 bool is_exempt(const char *path) {
@@ -87,7 +134,7 @@ static bool is_exempt_caller(const void *address) {
 }
 
 static __attribute__((noinline)) dlsym_function *choose_dlsym(void *handle, const char *symbol, const void *caller) {
-  bool replace = handle != RTLD_NEXT && replacement_of(symbol) && !is_exempt_caller(caller);
+  bool replace = handle != RTLD_NEXT && (replacement_of(symbol) || treatment_of(symbol)) && !is_exempt_caller(caller);
   return replace ? dlsym_replacing : real_dlsym();
 }
 
@@ -97,7 +144,7 @@ EXPORT JUMPS void *dlsym(void *handle, const char *symbol) {
 
 /* One name has many forms, by version and default stream, and later drivers add
  * more. So a function is replaced only if the driver gives the same one for a form
- * that is known here. */
+ * that is known here. A trampoline suits every form. */
 static CUresult replace_found(CUresult result, const char *name, void **function) {
   if (result != CUDA_SUCCESS || !name || !function || !*function) return result;
   EACH_REPLACEMENT(r) {
@@ -106,11 +153,12 @@ static CUresult replace_found(CUresult result, const char *name, void **function
     if (known != *function && DRIVER(cuGetProcAddress, name, &known, r->version, r->default_stream) != CUDA_SUCCESS) {
       continue;
     }
-    if (known == *function) {
+    if (known == *function || r->ours == *function) {
       *function = r->ours;
-      break;
+      return result;
     }
   }
+  *function = trampoline_to(*function, name);
   return result;
 }
 

@@ -15,7 +15,6 @@
 #define DECLARE_USED(symbol, ...) CUresult symbol(__VA_ARGS__);
 USED_CALLS(DECLARE_USED)
 CUresult cuInit(unsigned);
-CUresult cuCtxCreate_v2(CUcontext *, unsigned, CUdevice);
 CUresult cuCtxSetCurrent(CUcontext);
 CUresult cuDeviceSetMemPool(CUdevice, CUmemoryPool);
 CUresult cuMemAddressReserve(CUdeviceptr *, size_t, size_t, CUdeviceptr, uint64_t);

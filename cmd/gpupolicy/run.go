@@ -22,10 +22,14 @@ func newRunCommand() *cobra.Command {
 CuPy's and TensorFlow's included. Each process that it starts has a pool, and a
 limit, of its own. The exit status is the command's.
 
+The command's GPU work passes a gate, which holds it while live data moves to the
+host or back. So "spill" needs no promise from the program.
+
 With no policy chosen, the XLA and PJRT variables for the memory fraction and for
 preallocation select "fraction". CUPY_GPU_MEMORY_LIMIT becomes the limit.`,
 		Example: `  gpupolicy run --limit 20GiB -- python train.py
-  gpupolicy run --policy spill --set max_host=32GiB --exclusive --summary -- python train.py
+  gpupolicy run --policy spill --set max_host=32GiB --summary -- python train.py
+  gpupolicy run --policy spill --set offload_after=30s -- python server.py
   gpupolicy run --record job.scenario.gz -- torchrun --nproc-per-node 4 train.py`,
 		Args: func(_ *cobra.Command, command []string) error {
 			if len(command) == 0 {
@@ -36,7 +40,8 @@ preallocation select "fraction". CUPY_GPU_MEMORY_LIMIT becomes the limit.`,
 	}
 	cmd.Flags().SetInterspersed(false) // flags after the command are its own
 	policy, set, limit := policyFlag(cmd), setFlag(cmd), limitFlag(cmd)
-	exclusive := switchFlag(cmd, "exclusive", "", "promise that no other thread submits GPU work while one allocates, so that live data may move")
+	exclusive := switchFlag(cmd, "exclusive", "", "promise that no other thread submits GPU work while one allocates, so that live data may move without the gate")
+	noGate := switchFlag(cmd, "no-gate", "", "send GPU work straight to the driver: live data then moves only with --exclusive")
 	record := cmd.Flags().String("record", "", "write the allocations to a scenario `file`, one for each process and device")
 	summary := switchFlag(cmd, "summary", "", "print the peaks at exit")
 	cmd.RunE = func(cmd *cobra.Command, command []string) error {
@@ -53,6 +58,9 @@ preallocation select "fraction". CUPY_GPU_MEMORY_LIMIT becomes the limit.`,
 		}
 		for _, warning := range plan.Warnings {
 			cmd.PrintErrln("gpupolicy: warning:", plainLines(warning))
+		}
+		if cmd.Flags().Changed("no-gate") {
+			plan.SetGate(!*noGate)
 		}
 		if *summary {
 			plan.Summarize()

@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 )
 
@@ -22,6 +23,8 @@ const (
 	envRun = "GPUPOLICY_RUN"
 	// envSummary holds the pid of the command that is to be summarized.
 	envSummary = "GPUPOLICY_SUMMARY"
+	// envGate, when off, has the interposer send GPU work straight to the driver.
+	envGate = "GPUPOLICY_GATE"
 )
 
 // A Plan is what a command will run under.
@@ -40,7 +43,7 @@ func Prepare(args settings.Arguments, environ []string) (*Plan, error) {
 	if p.Settings, err = settings.Resolve(args, p.env.get); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(p.translateXLA(), p.translateCuPy()); err != nil {
+	if err := errors.Join(p.translateXLA(), p.translateCuPy(), p.readGate()); err != nil {
 		return nil, invalid.Input(err)
 	}
 	// The command may change its folder before it first allocates.
@@ -63,6 +66,29 @@ func Prepare(args settings.Arguments, environ []string) (*Plan, error) {
 
 // Summarize has every process that uses a card print its peaks at exit.
 func (p *Plan) Summarize() { p.env.set(envSummary, strconv.Itoa(os.Getpid())) }
+
+// SetGate turns the gate on or off, whatever the environment says.
+func (p *Plan) SetGate(on bool) {
+	if on {
+		p.env.set(envGate, "")
+	} else {
+		p.env.set(envGate, "off")
+	}
+}
+
+// readGate refuses a value that the interposer would take for on.
+func (p *Plan) readGate() error {
+	text := strings.TrimSpace(p.env.get(envGate))
+	if text == "" {
+		return nil
+	}
+	on, err := units.ParseBool(text)
+	if err != nil {
+		return fmt.Errorf("%s: %w", envGate, err)
+	}
+	p.SetGate(on)
+	return nil
+}
 
 func (p *Plan) warn(format string, args ...any) {
 	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))

@@ -1,0 +1,40 @@
+/* The calls that hand memory to something that the gate cannot see: a network card,
+ * storage, another process. The blocks concerned must stay where they are from then on. */
+#include "preload.h"
+
+CUresult anchor(CUdeviceptr address, size_t size) {
+  const gate_hooks *hooks = core_hooks;
+  return hooks && size ? to_result(CORE_CALL(hooks->anchor, address, size)) : CUDA_SUCCESS;
+}
+
+/* A block stays anchored if the driver refuses: callers go on without SYNC_MEMOPS, for one. */
+#define ANCHORING(address, size, ...)                               \
+  ({                                                                \
+    CUresult anchored = anchor(address, size);                      \
+    anchored != CUDA_SUCCESS ? anchored : GATED(DRIVER(__VA_ARGS__)); \
+  })
+
+CUresult cuPointerSetAttribute(const void *value, int attribute, CUdeviceptr address) {
+  /* Its value is a boolean of no stated width, so only the first byte is sure to be there. */
+  bool prepares = attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && value && *(const char *)value;
+  return ANCHORING(address, prepares ? 1 : 0, cuPointerSetAttribute, value, attribute, address);
+}
+
+CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t size, int type, uint64_t flags) {
+  return ANCHORING(address, size, cuMemGetHandleForAddressRange, handle, address, size, type, flags);
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemHandle *handle, void *address) {
+  CUresult result = ANCHORING((uintptr_t)address, 1, cuMemRetainAllocationHandle, handle, address);
+  if (result == CUDA_SUCCESS) note((core_event){CORE_RETAINED, .handle = *handle});
+  return result;
+}
+
+CUresult cuMulticastBindAddr(CUmemHandle group, size_t offset, CUdeviceptr address, size_t size, uint64_t flags) {
+  return ANCHORING(address, size, cuMulticastBindAddr, group, offset, address, size, flags);
+}
+
+CUresult cuMulticastBindAddr_v2(CUmemHandle group, CUdevice device, size_t offset, CUdeviceptr address, size_t size,
+                                uint64_t flags) {
+  return ANCHORING(address, size, cuMulticastBindAddr_v2, group, device, offset, address, size, flags);
+}
