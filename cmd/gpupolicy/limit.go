@@ -19,7 +19,9 @@ func newLimitCommand() *cobra.Command {
 		Long: `Cap the memory that a running process holds on each device. SIZE is a size (20GiB),
 a share of the card (25%), or none to lift the cap.
 
-A limit below what is live drops the cache and refuses growth. It never destroys data.`,
+A limit below what is live drops the cache, and the policy may move the excess to the
+host, as spill does behind a gate. It never destroys data. If too much stays on the card,
+the command says how much and why; the limit is set all the same, and it exits with 0.`,
 		Example: `  gpupolicy limit 4242 20GiB
   gpupolicy limit --all 25%
   gpupolicy limit 4242 none`,
@@ -41,13 +43,9 @@ A limit below what is live drops the cache and refuses growth. It never destroys
 	return cmd
 }
 
-func describeLimit(device control.Device) string {
+func describeLimit(_ int, device control.Device) string {
 	if device.Limit == 0 {
 		return "no limit; " + heldAndLive(device)
 	}
-	text := fmt.Sprintf("limit %s; %s", units.Size(device.Limit), heldAndLive(device))
-	if device.Held > device.Limit {
-		text += ", so it cannot grow until it has freed enough"
-	}
-	return text
+	return fmt.Sprintf("limit %s; %s", units.Size(device.Limit), heldAndLive(device)+overLimit(device))
 }

@@ -27,7 +27,10 @@ func newPsCommand() *cobra.Command {
 
 A card's bar shows what is live in pools, what they hold beyond that (spare), what
 lies outside them (contexts, other libraries, other processes), and what is free.
-A row with no policy is a process with no pool, as NVML reports it.`,
+A row with no policy is a process with no pool, as NVML reports it.
+
+STATE is running, idle, waiting, offloaded or paused, with the time since the last GPU
+work. Only a process with a gate shows as idle or offloaded.`,
 		Example: `  gpupolicy ps
   gpupolicy ps --watch`,
 		Args: cobra.NoArgs,

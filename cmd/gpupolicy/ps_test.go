@@ -3,6 +3,7 @@ package main
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mattn/go-runewidth"
 
@@ -18,9 +19,10 @@ func busyMachine(cards ...nvml.Card) psMachine {
 		return &control.Status{Command: command, Devices: []control.Device{{Stats: stats}}}
 	}
 	return joinCards([]poolState{
-		{PID: 100, Status: on("python 学習.py --epochs 100", engine.Stats{Policy: "fraction", Live: 10 * units.GiB, Held: 30 * units.GiB})},
+		{PID: 100, Status: on("python 学習.py --epochs 100", engine.Stats{Policy: "fraction", State: "running", Live: 10 * units.GiB, Held: 30 * units.GiB})},
 		{PID: 2000, Status: on("serve\x1b[2J", engine.Stats{
 			Policy: "spill", Live: 12 * units.GiB, Host: 2 * units.GiB, Held: 10 * units.GiB, Limit: 10 * units.GiB, PolicyFaults: 1,
+			State: "idle", Idle: 5 * time.Minute, Wanted: units.GiB, Anchored: 2 * units.GiB, Shadowed: 3 * units.GiB, GateFailures: 4, LastGateFailure: "a capture",
 		})},
 		{PID: 3000, Status: &control.Status{Command: "jupyter", Policy: control.Policy{Name: "lazyinit"}}},
 		{PID: 4000, Error: "no answer within 3s: it may be stopped"},
@@ -35,10 +37,12 @@ func TestPsView(t *testing.T) {
 	const want = `card 1: H100  80.00 GiB
 [####################===================++++++++++++++++++++...................]
 # live 20.00 GiB  = spare 20.00 GiB  + outside 20.00 GiB  . free 20.00 GiB
- PID  GPU  POLICY         LIVE       HELD      HOST      LIMIT  FAULTS  COMMAND
- 100    0  fraction  10.00 GiB  30.00 GiB         -          -       0  python ~
-2000    0  spill     12.00 GiB  10.00 GiB  2.00 GiB  10.00 GiB       1  serve�[~
-  77    -  -                 -  19.00 GiB         -          -       -  Xorg
+ PID  POLICY    STATE         LIVE       HELD      HOST      LIMIT  FAULTS
+ 100  fraction  running  10.00 GiB  30.00 GiB         -          -       0
+2000  spill     idle 5m  12.00 GiB  10.00 GiB  2.00 GiB  10.00 GiB       1
+  77  -         -                -  19.00 GiB         -          -       -
+process 2000: requests wait for 1.00 GiB; 2.00 GiB anchored; 3.00 GiB shadowed;
+gate failures 4 (last: a capture)
 
 Nothing allocated yet:
  PID  POLICY    COMMAND
@@ -47,6 +51,13 @@ Nothing allocated yet:
 process 4000: no answer within 3s: it may be stopped`
 	if got := strings.Join(busyMachine(secondCard).lines(psStyle{width: 80}), "\n"); got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
+	}
+}
+
+func TestPsShowsCommandsPlainly(t *testing.T) {
+	text := strings.Join(busyMachine(secondCard).lines(psStyle{width: 89}), "\n")
+	if !strings.Contains(text, "  python ~\n") || !strings.Contains(text, "  serve�[~\n") {
+		t.Errorf("got:\n%s", text)
 	}
 }
 

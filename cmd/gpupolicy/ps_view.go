@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/ops/control"
 )
 
 const (
@@ -77,7 +79,7 @@ func printLines(out io.Writer, lines []string) error {
 func (m psMachine) lines(style psStyle) []string {
 	var sections [][]string
 	for _, card := range m.Cards {
-		sections = append(sections, slices.Concat(card.summary(style), style.table(m.rowsOn(card))))
+		sections = append(sections, slices.Concat(card.summary(style), style.table(m.rowsOn(card)), m.remarksOn(card, style)))
 	}
 	var idle [][]string
 	var silent []string
@@ -160,34 +162,50 @@ func barOf(parts []uint64, marks []string, width int) string {
 	return bar.String()
 }
 
-var psHeadings = []string{"PID", "GPU", "POLICY", "LIVE", "HELD", "HOST", "LIMIT", "FAULTS", "COMMAND"}
+var psHeadings = []string{"PID", "GPU", "POLICY", "STATE", "LIVE", "HELD", "HOST", "LIMIT", "FAULTS", "COMMAND"}
 
 // psExpendable are the columns that a narrow terminal loses, in order. The least useful go first.
-var psExpendable = []string{"GPU", "LIMIT", "HOST", "FAULTS", "LIVE"}
+var psExpendable = []string{"GPU", "LIMIT", "HOST", "FAULTS", "LIVE", "STATE"}
+
+// A column of these alone goes before any other.
+var psUnremarkable = []string{blankCell, "0", "running"}
+
+func (m psMachine) poolsOn(card psCard) iter.Seq2[poolState, control.Device] {
+	return func(yield func(poolState, control.Device) bool) {
+		for _, pool := range m.Pools {
+			if pool.Status == nil {
+				continue
+			}
+			for _, d := range pool.Devices {
+				if d.UUID == card.UUID && !yield(pool, d) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (m psMachine) remarksOn(card psCard, style psStyle) []string {
+	var lines []string
+	for pool, d := range m.poolsOn(card) {
+		if all := remarks(d); all != nil {
+			lines = append(lines, style.paragraph(fmt.Sprintf("process %d: %s", pool.PID, strings.Join(all, "; ")))...)
+		}
+	}
+	return lines
+}
 
 func (m psMachine) rowsOn(card psCard) [][]string {
 	var rows [][]string
-	for _, pool := range m.Pools {
-		if pool.Status == nil {
-			continue
-		}
-		for _, d := range pool.Devices {
-			if d.UUID != card.UUID {
-				continue
-			}
-			command := pool.Command
-			if d.Paused {
-				command = "(paused) " + command
-			}
-			rows = append(rows, []string{
-				fmt.Sprint(pool.PID), fmt.Sprint(d.Device), d.Policy, units.Size(d.Live), units.Size(d.Held),
-				sizeOr(d.Host, blankCell), sizeOr(d.Limit, blankCell), fmt.Sprint(d.PolicyFaults), command,
-			})
-		}
+	for pool, d := range m.poolsOn(card) {
+		rows = append(rows, []string{
+			fmt.Sprint(pool.PID), fmt.Sprint(d.Device), d.Policy, stateCell(d), units.Size(d.Live), units.Size(d.Held),
+			sizeOr(d.Host, blankCell), sizeOr(d.Limit, blankCell), fmt.Sprint(d.PolicyFaults), pool.Command,
+		})
 	}
 	for _, other := range card.Others {
 		rows = append(rows, []string{
-			fmt.Sprint(other.PID), blankCell, blankCell, blankCell, sizeOr(other.Bytes, "?"),
+			fmt.Sprint(other.PID), blankCell, blankCell, blankCell, blankCell, sizeOr(other.Bytes, "?"),
 			blankCell, blankCell, blankCell, cmp.Or(other.Name, "?"),
 		})
 	}
@@ -207,7 +225,7 @@ func (s psStyle) table(rows [][]string) []string {
 	align := func() []string {
 		var right []bool
 		for _, heading := range rows[0] {
-			right = append(right, heading != "POLICY" && heading != "COMMAND")
+			right = append(right, heading != "POLICY" && heading != "STATE" && heading != "COMMAND")
 		}
 		return alignCells(rows, right)
 	}
@@ -217,7 +235,7 @@ func (s psStyle) table(rows [][]string) []string {
 		if column < 0 || !tooWide() {
 			return
 		}
-		says := func(row []string) bool { return row[column] != blankCell && row[column] != "0" }
+		says := func(row []string) bool { return !slices.Contains(psUnremarkable, row[column]) }
 		if !blankOnly || !slices.ContainsFunc(rows[1:], says) {
 			for i, row := range rows {
 				rows[i] = slices.Delete(row, column, column+1)

@@ -94,15 +94,27 @@ func statusPage(outcome control.Outcome) string {
 }
 
 func (t *statusText) memory(d control.Device) {
+	t.row("state", stateCell(d), strings.Join(waits(d), "; "))
 	t.row("live", units.Size(d.Live), "peak "+units.Size(d.PeakLive))
 	t.row("held", units.Size(d.Held), fmt.Sprintf("peak %s, cached %s", units.Size(d.PeakHeld), units.Size(d.Cached)))
 	t.row("host", units.Size(d.Host), fmt.Sprintf("peak %s, evicted %s in all", units.Size(d.PeakHost), units.Size(d.Evicted)))
 	if d.Charged > 0 {
 		t.row("charged", units.Size(d.Charged), "mapped by the program itself")
 	}
+	if d.Anchored > 0 {
+		t.row("anchored", units.Size(d.Anchored), "never moves, since others may use it")
+	}
+	if d.Shadowed > 0 {
+		t.row("shadowed", units.Size(d.Shadowed), "has a copy on the host too")
+	}
 	t.row("limit", sizeOr(d.Limit, "none"), "the policy's ceiling: "+sizeOr(d.Ceiling, "none"))
 	t.row("allocations", fmt.Sprint(d.Allocations), fmt.Sprintf("frees %d, refused %d, page moves %d", d.Frees, d.Refusals, d.PageMoves))
 	t.row("policy calls", fmt.Sprint(d.PolicyCalls), fmt.Sprintf("faults %d", d.PolicyFaults))
+	if d.Gated {
+		t.row("gate", "on", fmt.Sprintf("shut %d, failures %d", d.GateShuts, d.GateFailures))
+	} else {
+		t.row("gate", "none", "live data moves only when the program allows it")
+	}
 	switch {
 	case d.Recording == nil:
 	case d.Recording.Error != "":
@@ -110,11 +122,7 @@ func (t *statusText) memory(d control.Device) {
 	default:
 		t.row("recording", "on", d.Recording.Path)
 	}
-	heading := fmt.Sprintf("gpu %d: %s, %s, %s", d.Device, d.Name, units.Size(d.Total), d.UUID)
-	if d.Paused {
-		heading += " (paused)"
-	}
-	t.section(heading)
+	t.section(fmt.Sprintf("gpu %d: %s, %s, %s", d.Device, d.Name, units.Size(d.Total), d.UUID))
 }
 
 func (t *statusText) names(d control.Device) {
@@ -151,7 +159,7 @@ func (t *statusText) history(d control.Device) {
 	if t.rows != nil {
 		t.section(fmt.Sprintf("gpu %d: last decisions, by time since the pool opened", d.Device))
 	}
-	for _, last := range [][2]string{{"last fault", d.LastFault}, {"last out-of-memory report", d.LastRefusal}} {
+	for _, last := range [][2]string{{"last fault", d.LastFault}, {"last gate failure", d.LastGateFailure}, {"last out-of-memory report", d.LastRefusal}} {
 		if last[1] != "" {
 			for line := range strings.Lines(plainLines(last[1])) {
 				t.row(strings.TrimSuffix(line, "\n"))

@@ -35,8 +35,8 @@ over. If anything fails, the old policy stays in charge.`,
 		}
 		return steer.apply(pools, func(pool control.Endpoint) (control.Status, error) {
 			return pool.Swap(cmd.Context(), change.Policy, change.Module, change.Set)
-		}, func(device control.Device) string {
-			return fmt.Sprintf("now under %s; %s", device.Policy, heldAndLive(device))
+		}, func(_ int, device control.Device) string {
+			return fmt.Sprintf("now under %s; %s", device.Policy, heldAndLive(device)+overLimit(device))
 		})
 	}
 	return cmd

@@ -12,7 +12,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/ops/control"
 )
 
-// A steering is what swap, trim and limit share: a PID or --all, at most one
+// A steering is what the commands that change a pool share: a PID or --all, at most one
 // argument after it, and printing each pool's outcome.
 type steering struct {
 	cmd         *cobra.Command
@@ -76,7 +76,8 @@ func statesOf(outcomes []control.Outcome) []poolState {
 		states[i] = poolState{PID: outcome.Endpoint.PID, Pool: outcome.Endpoint.Pool}
 		if outcome.Err != nil {
 			states[i].Error = outcome.Err.Error()
-		} else {
+		}
+		if outcome.Err == nil || outcome.Status.Devices != nil { // a change that was made in part has both
 			states[i].Status = &outcome.Status
 		}
 	}
@@ -84,7 +85,7 @@ func statesOf(outcomes []control.Outcome) []poolState {
 }
 
 // apply changes every pool, whatever becomes of the others, and describes each device after it.
-func (s steering) apply(pools []control.Endpoint, change func(control.Endpoint) (control.Status, error), describe func(control.Device) string) error {
+func (s steering) apply(pools []control.Endpoint, change func(control.Endpoint) (control.Status, error), describe func(pid int, device control.Device) string) error {
 	outcomes := control.Each(pools, change)
 	if *s.asJSON {
 		return errors.Join(printJSON(s.cmd, map[string]any{"pools": statesOf(outcomes)}), failuresOf(outcomes))
@@ -95,7 +96,7 @@ func (s steering) apply(pools []control.Endpoint, change func(control.Endpoint) 
 			fmt.Fprintf(out, "%v: done; it runs %s and has allocated nothing yet\n", outcome.Endpoint, units.Plain(outcome.Status.Policy.Name))
 		}
 		for _, device := range outcome.Status.Devices {
-			fmt.Fprintf(out, "%v, gpu %d: %s\n", outcome.Endpoint, device.Device, units.Plain(describe(device)))
+			fmt.Fprintf(out, "%v, gpu %d: %s\n", outcome.Endpoint, device.Device, units.Plain(describe(outcome.Endpoint.PID, device)))
 		}
 	}
 	return failuresOf(outcomes)
@@ -140,5 +141,20 @@ func completePID(_ *cobra.Command, args []string, _ string) ([]cobra.Completion,
 }
 
 func heldAndLive(device control.Device) string {
-	return fmt.Sprintf("holds %s with %s live", units.Size(device.Held), units.Size(device.Live))
+	text := fmt.Sprintf("holds %s with %s live", units.Size(device.Held), units.Size(device.Live))
+	if device.Host > 0 {
+		text += fmt.Sprintf(", %s of it on the host", units.Size(device.Host))
+	}
+	return text
+}
+
+// overLimit is empty unless the pool still holds too much.
+func overLimit(device control.Device) string {
+	switch {
+	case device.Left != nil:
+		return fmt.Sprintf("; %s over the limit stays on the card: %s", units.Size(device.Left.Bytes), device.Left.Why)
+	case device.Limit > 0 && device.Held > device.Limit: // an older release does not say why
+		return fmt.Sprintf("; %s over the limit stays on the card, so it cannot grow until it has freed enough", units.Size(device.Held-device.Limit))
+	}
+	return ""
 }

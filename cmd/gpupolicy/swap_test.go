@@ -120,18 +120,18 @@ func TestOperatorSteersJobs(t *testing.T) {
 	j.hold(32, hostileTag, "ok")
 
 	o.wantOutput([]string{"ps"},
-		`^card 0: .* 2.00 GiB$`, `^ *`+j.pid+` +0 +fraction +32.0 MiB +512.0 MiB +- +- +0 +gpupolicy$`,
-		`^ *1 +- +- +- +256.0 MiB `, `^Nothing allocated yet:\n.*\n *`+idle.pid+` +lazyinit`)
+		`^card 0: .* 2.00 GiB$`, `^ *`+j.pid+` +0 +fraction +running +32.0 MiB +512.0 MiB +- +- +0 +gpupolicy$`,
+		`^ *1 +- +- +- +- +256.0 MiB `, `^Nothing allocated yet:\n.*\n *`+idle.pid+` +lazyinit`)
 	o.wantOutput([]string{"trim", j.pid}, "holds 512.0 MiB", "the floor of fraction")
 
 	file, _ := o.moduleFile("lazyinit")
 	o.wantOutput([]string{"swap", j.pid, file, "--set", "idle=1h"}, "^process "+j.pid+", gpu 0: now under lazyinit")
-	o.wantOutput([]string{"trim", "--all"}, "trimmed; holds 32.0 MiB with 32.0 MiB live$", "^process "+idle.pid+": done")
+	o.wantOutput([]string{"trim", "--all"}, "trimmed; holds 32.0 MiB with 32.0 MiB live; 32.0 MiB of live data stays on the card: with no gate", "^process "+idle.pid+": done")
 
 	j.hold(64, "", "ok")
 	j.order("drop", "ok")
 	j.order("check", "ok")
-	o.wantOutput([]string{"limit", j.pid, "16MiB"}, "limit 16.0 MiB; holds 32.0 MiB with 32.0 MiB live, so it cannot grow")
+	o.wantOutput([]string{"limit", j.pid, "16MiB"}, "limit 16.0 MiB; holds 32.0 MiB with 32.0 MiB live; 16.0 MiB over the limit stays on the card")
 	j.hold(64, hostileTag, "refused")
 	j.order("check", "ok")
 	o.wantOutput([]string{"status", j.pid},
@@ -189,6 +189,8 @@ func TestBadOrdersLeaveTheOldPolicy(t *testing.T) {
 		"swap PID lazyinit --set idel=1s": `"idle"`,
 		"swap PID":                        "a PID or --all, and then a POLICY",
 		"trim --all PID":                  "a PID or --all",
+		"pause PID --tag=":                "--tag is empty",
+		"resume":                          "a PID or --all",
 		"limit PID 8G":                    "ambiguous",
 		"status python":                   "not a process id",
 		"status 999999999":                "there is no process 999999999",

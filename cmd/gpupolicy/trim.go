@@ -17,8 +17,8 @@ func newTrimCommand() *cobra.Command {
 		Short: "Give a running process's cached memory back to the card",
 		Long: `Give a running process's cached memory back to the card.
 
-Live data stays, and so does the floor of a policy that preallocates, such as
-fraction: swap that one for lazyinit instead.`,
+Live data stays, until 'gpupolicy pause' moves it. The floor of a policy that
+preallocates, such as fraction, stays too: swap that one for lazyinit instead.`,
 		Example: `  gpupolicy trim 4242
   gpupolicy trim --all`,
 	}
@@ -35,10 +35,26 @@ fraction: swap that one for lazyinit instead.`,
 	return cmd
 }
 
-func describeTrim(device control.Device) string {
+func describeTrim(pid int, device control.Device) string {
 	text := "trimmed; " + heldAndLive(device)
 	if device.Cached > 0 {
 		text += fmt.Sprintf("; %s is still cached (the floor of %s, a graph's memory, or freed since)", units.Size(device.Cached), device.Policy)
 	}
-	return text
+	return text + liveThatStays(pid, device)
+}
+
+func liveThatStays(pid int, device control.Device) string {
+	stays := device.Live - min(device.Live, device.Host)
+	text := fmt.Sprintf("; %s of live data stays on the card", units.Size(stays))
+	switch {
+	case stays == 0:
+		return ""
+	case !device.Gated:
+		return text + ": with no gate only the program can move it, so start it with `gpupolicy run`"
+	case device.Anchored >= stays:
+		return text + ": it is anchored"
+	case device.Anchored > 0:
+		text += fmt.Sprintf(", %s of it anchored", units.Size(device.Anchored))
+	}
+	return text + fmt.Sprintf(": `gpupolicy pause %d` moves data to the host, and so does a lower limit under spill", pid)
 }

@@ -28,6 +28,15 @@ func (p *Pool) handlers() control.Handlers {
 		},
 		Trim:     func(ctx context.Context) error { return p.Trim(ctx, engine.AllDevices) },
 		SetLimit: func(limit engine.Limit) error { return p.setLimit(engine.AllDevices, limit, fromLimit) },
+		MeetLimit: func(ctx context.Context) error {
+			err := p.MeetLimit(ctx, engine.AllDevices)
+			if err != nil {
+				p.log.Info("the pool holds more than its limit", "cause", err)
+			}
+			return err
+		},
+		Pause:  p.Suspend,
+		Resume: p.Unsuspend,
 	}
 }
 

@@ -139,6 +139,17 @@ func (e Endpoint) SetLimit(ctx context.Context, limit engine.Limit) (Status, err
 	return e.call(ctx, request{Op: opLimit, Limit: settings.FormatLimit(limit)})
 }
 
+// Pause moves the live data of one tag, or with "" all of it, to the host.
+// If some is left, the error comes with a Status.
+func (e Endpoint) Pause(ctx context.Context, tag string) (Status, error) {
+	return whole(e.call(ctx, request{Op: opPause, Tag: tag}))
+}
+
+// Resume undoes Pause, and answers in the same way.
+func (e Endpoint) Resume(ctx context.Context, tag string) (Status, error) {
+	return whole(e.call(ctx, request{Op: opResume, Tag: tag}))
+}
+
 // call returns the pool's state after the request.
 func (e Endpoint) call(ctx context.Context, req request) (Status, error) {
 	conn, err := e.dial()
@@ -152,12 +163,15 @@ func (e Endpoint) call(ctx context.Context, req request) (Status, error) {
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return Status{}, ctx.Err()
+	case strings.HasPrefix(answer.Error, unknownOp):
+		return Status{}, invalid.Errorf("it runs an older gpupolicy, which has no `%s`: start it again under this release", req.Op)
 	case err != nil:
 		return Status{}, err
 	case answer.Status == nil:
 		return Status{}, errors.New("its reply has no status")
 	}
 	answer.Status.PID, answer.Status.Pool = e.PID, e.Pool
+	answer.Status.sumUpState()
 	return *answer.Status, nil
 }
 
@@ -173,7 +187,11 @@ func converse(conn *net.UnixConn, req request) (reply, error) {
 	if req.Op == opStatus || sendErr != nil { // if sending failed, the pool's reply says why it hung up
 		return await(conn, in, answerTime, "it is busy")
 	}
-	return await(conn, in, workTime+transferTime, "see `gpupolicy status` for whether the change was made")
+	patience := moveTime
+	if req.Op == opTrim {
+		patience = workTime
+	}
+	return await(conn, in, patience+transferTime, "see `gpupolicy status` for whether the change was made")
 }
 
 func await(conn *net.UnixConn, in *bufio.Reader, patience time.Duration, hint string) (reply, error) {

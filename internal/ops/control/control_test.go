@@ -29,6 +29,7 @@ type fakePool struct {
 	orders []string
 	module []byte
 	tags   int
+	moved  error // what each move returns
 }
 
 func (l *fakePool) note(format string, args ...any) error {
@@ -51,7 +52,10 @@ func (l *fakePool) handlers() Handlers {
 			for i := range l.tags {
 				tags[fmt.Sprint(i)] = engine.Usage{Live: uint64(i)}
 			}
-			return Status{Policy: Policy{Name: "noted"}, Devices: []Device{{Stats: engine.Stats{Tags: tags}}}}
+			return Status{Policy: Policy{Name: "noted"}, Devices: []Device{
+				{Stats: engine.Stats{Tags: tags}},
+				{Stats: engine.Stats{Device: 1, Limit: 10, Held: 12, Charged: 1}},
+			}}
 		},
 		Swap: func(_ context.Context, policy string, module []byte, set map[string]string) error {
 			if policy == "bad" {
@@ -62,8 +66,11 @@ func (l *fakePool) handlers() Handlers {
 			}
 			return l.note("swap %s %v %v", policy, bytes.Equal(module, l.module), set)
 		},
-		Trim:     func(context.Context) error { return l.note("trim") },
-		SetLimit: func(limit engine.Limit) error { return l.note("limit %v", limit) },
+		Trim:      func(context.Context) error { return l.note("trim") },
+		SetLimit:  func(limit engine.Limit) error { return l.note("limit %v", limit) },
+		MeetLimit: func(context.Context) error { return l.moved },
+		Pause:     func(_ context.Context, tag string) error { return errors.Join(l.note("pause %q", tag), l.moved) },
+		Resume:    func(_ context.Context, tag string) error { return errors.Join(l.note("resume %q", tag), l.moved) },
 	}
 }
 

@@ -39,6 +39,8 @@ const (
 	transferTime = 5 * time.Second
 	// workTime is for a change, which may compile a module or wait for queued GPU work.
 	workTime = 60 * time.Second
+	// moveTime is for moving live data: host pages take half a second a GiB to make, and eight cards hold over 1,000 GiB.
+	moveTime = 20 * time.Minute
 )
 
 const (
@@ -46,7 +48,12 @@ const (
 	opSwap   = "swap"
 	opTrim   = "trim"
 	opLimit  = "limit"
+	opPause  = "pause"
+	opResume = "resume"
 )
+
+// unknownOp starts the answer of every release to a request that is newer than it.
+const unknownOp = "unknown operation"
 
 type request struct {
 	Op          string            `json:"op"`
@@ -54,6 +61,7 @@ type request struct {
 	Set         map[string]string `json:"set,omitempty"`
 	ModuleBytes int64             `json:"module_bytes,omitempty"`
 	Limit       string            `json:"limit,omitempty"`
+	Tag         string            `json:"tag,omitempty"`
 
 	module []byte
 }
@@ -70,8 +78,10 @@ type reply struct {
 type Status struct {
 	PID int `json:"pid"`
 	// Pool counts from 1, for a process that has opened several.
-	Pool     int              `json:"pool"`
-	Command  string           `json:"command"`
+	Pool    int    `json:"pool"`
+	Command string `json:"command"`
+	// State sums up those of the devices.
+	State    string           `json:"state"`
 	Policy   Policy           `json:"policy"`
 	Settings []settings.Entry `json:"settings"`
 	// Devices is empty until the process allocates.
@@ -92,6 +102,8 @@ type Device struct {
 	NamesOmitted int               `json:"names_omitted,omitempty"`
 	Decisions    []engine.Decision `json:"decisions"`
 	Recording    *Recording        `json:"recording,omitempty"`
+	// Left is set in the answer to a change that could not be made in full.
+	Left *Left `json:"left,omitempty"`
 }
 
 // Recording is the state of a device's scenario file.

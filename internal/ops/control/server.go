@@ -28,6 +28,10 @@ type Handlers struct {
 	Swap     func(ctx context.Context, policy string, module []byte, set map[string]string) error
 	Trim     func(ctx context.Context) error
 	SetLimit func(limit engine.Limit) error
+	// MeetLimit follows a swap or a new limit, which stands whatever it returns.
+	MeetLimit func(ctx context.Context) error
+	// Pause and Resume take a tag, or "" for everything.
+	Pause, Resume func(ctx context.Context, tag string) error
 }
 
 // These bound the descriptors and memory that clients can tie up in the job. Further clients wait.
@@ -186,12 +190,22 @@ func (s *Server) exchange(ctx context.Context, conn *net.UnixConn) (*Status, err
 			return nil, s.badRequest(err)
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, workTime)
+	return s.answer(ctx, req)
+}
+
+func (s *Server) answer(ctx context.Context, req request) (*Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, moveTime)
 	defer cancel()
-	if err := s.perform(ctx, req); err != nil {
+	left := map[int]*Left{}
+	if err := leftIn(s.perform(ctx, req), left); err != nil {
 		return nil, err
 	}
+	var unmet error
+	if req.Op == opSwap || req.Op == opLimit {
+		unmet = leftIn(s.handlers.MeetLimit(ctx), left)
+	}
 	status := s.handlers.Status()
+	status.noteLeft(left, unmet)
 	status.PID, status.Pool, status.Command = s.self.PID, s.self.Pool, commandLine()
 	for i := range status.Devices {
 		status.Devices[i].keepLargestNames()
@@ -226,6 +240,14 @@ func checkModuleSize(size int64) error {
 
 func (s *Server) perform(ctx context.Context, req request) error {
 	switch req.Op {
+	case opPause:
+		return s.handlers.Pause(ctx, req.Tag)
+	case opResume:
+		return s.handlers.Resume(ctx, req.Tag)
+	}
+	ctx, cancel := context.WithTimeout(ctx, workTime)
+	defer cancel()
+	switch req.Op {
 	case opStatus:
 		return nil
 	case opSwap:
@@ -239,5 +261,5 @@ func (s *Server) perform(ctx context.Context, req request) error {
 		}
 		return s.handlers.SetLimit(limit)
 	}
-	return invalid.Errorf("unknown operation %.64q: this process may run an older gpupolicy", req.Op)
+	return invalid.Errorf("%s %.64q: this process may run an older gpupolicy", unknownOp, req.Op)
 }

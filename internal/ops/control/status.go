@@ -34,6 +34,28 @@ func (d *Device) keepLargestNames() {
 	}
 }
 
+// States are those of a device. A process has the first that any of its devices has.
+var States = []string{"paused", "waiting", "running", "idle", "offloaded"}
+
+// sumUpState is the client's to do, since a pool of the first release tells of no state.
+func (s *Status) sumUpState() {
+	for i := range s.Devices {
+		if d := &s.Devices[i]; d.State == "" {
+			d.State = "running"
+			if d.Paused {
+				d.State = "paused"
+			}
+		}
+	}
+	s.State = "running"
+	for _, state := range States {
+		if slices.ContainsFunc(s.Devices, func(d Device) bool { return d.State == state }) {
+			s.State = state
+			return
+		}
+	}
+}
+
 // commandLine reads /proc, since a Go library that a C program loads may have no os.Args.
 func commandLine() string {
 	raw, err := os.ReadFile("/proc/self/cmdline")

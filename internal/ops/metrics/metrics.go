@@ -50,7 +50,12 @@ var (
 
 	limit       = deviceDesc("limit_bytes", "The operator's cap on held memory. Absent when there is none.")
 	ceiling     = deviceDesc("ceiling_bytes", "The policy's cap on held memory. Absent when there is none.")
-	paused      = deviceDesc("paused", "Whether the program has paused its pool.")
+	paused      = deviceDesc("paused", "Whether the program or an operator has paused the pool.")
+	state       = deviceDesc("state", "1 for the state that the pool is in, and 0 for the others.", "state")
+	gated       = deviceDesc("gated", "Whether the program's GPU work passes a gate.")
+	idle        = deviceDesc("idle_seconds", "The time since the program's last GPU work. Absent without a gate.")
+	workWaits   = deviceDesc("work_waiting", "Whether a call waits at the gate.")
+	gateFailure = deviceDesc("gate_failure_info", "The cause of the latest failure to shut the gate. Absent when there was none.", "cause")
 	recordingUp = deviceDesc("recording_up", "Whether the recording goes on. Absent when none was asked for.")
 	clientLive  = deviceDesc("client_live_bytes", "Live memory by client library.", "client")
 	tagLive     = deviceDesc("tag_live_bytes", "Live memory by tag.", "tag")
@@ -79,6 +84,9 @@ var figures = []figure{
 	gauge("host_bytes", "Live memory on host pages.", func(s *engine.Stats) uint64 { return s.Host }),
 	gauge("host_held_bytes", "Pinned host memory that the pool has.", func(s *engine.Stats) uint64 { return s.HostHeld }),
 	gauge("charged_bytes", "Device memory that the program mapped itself.", func(s *engine.Stats) uint64 { return s.Charged }),
+	gauge("anchored_bytes", "Live memory that never moves, since others may use it.", func(s *engine.Stats) uint64 { return s.Anchored }),
+	gauge("shadowed_bytes", "Device pages that have a current copy on the host.", func(s *engine.Stats) uint64 { return s.Shadowed }),
+	gauge("wanted_bytes", "The size of the requests that wait for memory.", func(s *engine.Stats) uint64 { return s.Wanted }),
 	gauge("peak_live_bytes", "The most that has been live.", func(s *engine.Stats) uint64 { return s.PeakLive }),
 	gauge("peak_held_bytes", "The most that has been held.", func(s *engine.Stats) uint64 { return s.PeakHeld }),
 	gauge("peak_host_bytes", "The most that has been live on host pages.", func(s *engine.Stats) uint64 { return s.PeakHost }),
@@ -88,6 +96,8 @@ var figures = []figure{
 	counter("page_moves_total", "Cached pages moved to another address.", func(s *engine.Stats) uint64 { return s.PageMoves }),
 	counter("evicted_bytes_total", "Live data moved to the host.", func(s *engine.Stats) uint64 { return s.Evicted }),
 	counter("restored_bytes_total", "Live data brought back from the host.", func(s *engine.Stats) uint64 { return s.Restored }),
+	counter("gate_shuts_total", "Times that the program was made quiet.", func(s *engine.Stats) uint64 { return s.GateShuts }),
+	counter("gate_failures_total", "Times that it could not be made quiet.", func(s *engine.Stats) uint64 { return s.GateFailures }),
 	counter("policy_calls_total", "Questions put to the policy.", func(s *engine.Stats) uint64 { return s.PolicyCalls }),
 	counter("policy_faults_total", "Traps, spent fuel and bad replies of the policy.", func(s *engine.Stats) uint64 { return s.PolicyFaults }),
 }
@@ -95,7 +105,7 @@ var figures = []figure{
 type collector struct{ survey Survey }
 
 func (collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{up, info, swaps, limit, ceiling, paused, recordingUp, clientLive, tagLive} {
+	for _, desc := range []*prometheus.Desc{up, info, swaps, limit, ceiling, paused, state, gated, idle, workWaits, gateFailure, recordingUp, clientLive, tagLive} {
 		descs <- desc
 	}
 	for _, f := range figures {
@@ -117,7 +127,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		status := outcome.Status
 		program, _, _ := strings.Cut(status.Command, " ") // arguments may hold secrets
 		pool.with(program, status.Policy.Name, status.Policy.Hash).gauge(info, 1)
-		pool.send(swaps, prometheus.CounterValue, status.Policy.Swaps)
+		pool.send(swaps, prometheus.CounterValue, float64(status.Policy.Swaps))
 		for _, device := range status.Devices {
 			collectDevice(pool.with(strconv.Itoa(device.Device), device.UUID), &device)
 		}
@@ -126,7 +136,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 
 func collectDevice(s series, device *control.Device) {
 	for _, f := range figures {
-		s.send(f.desc, f.kind, f.read(&device.Stats))
+		s.send(f.desc, f.kind, float64(f.read(&device.Stats)))
 	}
 	if device.Limit > 0 {
 		s.gauge(limit, device.Limit)
@@ -135,6 +145,17 @@ func collectDevice(s series, device *control.Device) {
 		s.gauge(ceiling, device.Ceiling)
 	}
 	s.flag(paused, device.Paused)
+	for _, name := range control.States {
+		s.with(name).flag(state, name == device.State)
+	}
+	s.flag(gated, device.Gated)
+	s.flag(workWaits, device.WorkWaits)
+	if device.Gated {
+		s.send(idle, prometheus.GaugeValue, device.Idle.Seconds())
+	}
+	if device.LastGateFailure != "" {
+		s.with(device.LastGateFailure).gauge(gateFailure, 1)
+	}
 	if device.Recording != nil {
 		s.flag(recordingUp, device.Recording.Error == "")
 	}
@@ -156,8 +177,8 @@ func (s series) with(labels ...string) series {
 	return more
 }
 
-func (s series) send(desc *prometheus.Desc, kind prometheus.ValueType, value uint64) {
-	metric, err := prometheus.NewConstMetric(desc, kind, float64(value), s.labels...)
+func (s series) send(desc *prometheus.Desc, kind prometheus.ValueType, value float64) {
+	metric, err := prometheus.NewConstMetric(desc, kind, value, s.labels...)
 	if err != nil {
 		metric = prometheus.NewInvalidMetric(desc, err)
 	}
@@ -165,7 +186,7 @@ func (s series) send(desc *prometheus.Desc, kind prometheus.ValueType, value uin
 }
 
 func (s series) gauge(desc *prometheus.Desc, value uint64) {
-	s.send(desc, prometheus.GaugeValue, value)
+	s.send(desc, prometheus.GaugeValue, float64(value))
 }
 
 func (s series) flag(desc *prometheus.Desc, set bool) {

@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/prometheus/client_golang/prometheus/testutil"
@@ -22,7 +23,10 @@ func twoPools(context.Context) ([]control.Outcome, error) {
 			Clients: map[string]engine.Usage{"torch": {Live: 7}},
 			Tags:    map[string]engine.Usage{"a\n\"}": {Live: 1}, "a\r\"}": {Live: 2}, "\xff": {Live: 4}},
 		}, Recording: &control.Recording{Error: "the disk is full"}},
-		{Stats: engine.Stats{Device: 1, UUID: "GPU-b", Held: 16}},
+		{Stats: engine.Stats{
+			Device: 1, UUID: "GPU-b", Held: 16, Gated: true, State: "offloaded", Idle: 1500 * time.Millisecond,
+			WorkWaits: true, Wanted: 5, Anchored: 6, Shadowed: 7, GateShuts: 8, GateFailures: 9, LastGateFailure: "a capture",
+		}},
 	}}
 	return []control.Outcome{
 		{Endpoint: control.Endpoint{PID: 10, Pool: 1}, Status: busy},
@@ -46,6 +50,17 @@ func TestSeries(t *testing.T) {
 		`gpupolicy_held_bytes{device="1",pid="10",pool="1",uuid="GPU-b"} 16`,
 		`gpupolicy_limit_bytes{device="0",pid="10",pool="1",uuid="GPU-a"} 64`,
 		`gpupolicy_failed_allocations_total{device="0",pid="10",pool="1",uuid="GPU-a"} 3`,
+		`gpupolicy_state{device="1",pid="10",pool="1",state="offloaded",uuid="GPU-b"} 1`,
+		`gpupolicy_state{device="1",pid="10",pool="1",state="running",uuid="GPU-b"} 0`,
+		`gpupolicy_gated{device="1",pid="10",pool="1",uuid="GPU-b"} 1`,
+		`gpupolicy_idle_seconds{device="1",pid="10",pool="1",uuid="GPU-b"} 1.5`,
+		`gpupolicy_work_waiting{device="1",pid="10",pool="1",uuid="GPU-b"} 1`,
+		`gpupolicy_wanted_bytes{device="1",pid="10",pool="1",uuid="GPU-b"} 5`,
+		`gpupolicy_anchored_bytes{device="1",pid="10",pool="1",uuid="GPU-b"} 6`,
+		`gpupolicy_shadowed_bytes{device="1",pid="10",pool="1",uuid="GPU-b"} 7`,
+		`gpupolicy_gate_shuts_total{device="1",pid="10",pool="1",uuid="GPU-b"} 8`,
+		`gpupolicy_gate_failures_total{device="1",pid="10",pool="1",uuid="GPU-b"} 9`,
+		`gpupolicy_gate_failure_info{cause="a capture",device="1",pid="10",pool="1",uuid="GPU-b"} 1`,
 		`gpupolicy_recording_up{device="0",pid="10",pool="1",uuid="GPU-a"} 0`,
 		`gpupolicy_client_live_bytes{client="torch",device="0",pid="10",pool="1",uuid="GPU-a"} 7`,
 		`gpupolicy_tag_live_bytes{device="0",pid="10",pool="1",tag="a�\"}",uuid="GPU-a"} 3`,
@@ -55,7 +70,7 @@ func TestSeries(t *testing.T) {
 			t.Errorf("no line %s", line)
 		}
 	}
-	for _, unwanted := range []string{"secret", `gpupolicy_limit_bytes{device="1"`} {
+	for _, unwanted := range []string{"secret", `gpupolicy_limit_bytes{device="1"`, `gpupolicy_idle_seconds{device="0"`} {
 		if strings.Contains(text, unwanted) {
 			t.Errorf("%s is in:\n%s", unwanted, text)
 		}
