@@ -138,6 +138,29 @@ void external_stream() {
   EXPECT(reserved() == 0 && cudaDeviceSynchronize() == cudaSuccess);
 }
 
+// The pool is trimmed with the primary context current, so only the adapter can have told it.
+void green_context() {
+  install();
+  CUdevResource resource;
+  CUdevResourceDesc description;
+  CUgreenCtx green;
+  CUcontext context;
+  EXPECT(cuDeviceGetDevResource(0, &resource, CU_DEV_RESOURCE_TYPE_SM) == CUDA_SUCCESS);
+  EXPECT(cuDevResourceGenerateDesc(&description, &resource, 1) == CUDA_SUCCESS);
+  EXPECT(cuGreenCtxCreate(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM) == CUDA_SUCCESS);
+  EXPECT(cuCtxFromGreenCtx(&context, green) == CUDA_SUCCESS);
+
+  auto data = block(16 * MiB);
+  EXPECT(cuCtxPushCurrent(context) == CUDA_SUCCESS);
+  auto slow = [](void*) { usleep(200'000); };
+  EXPECT(cuLaunchHostFunc(nullptr, slow, nullptr) == CUDA_SUCCESS);
+  fill(data, 16 * MiB, 1);
+  data.clear();
+  EXPECT(cuCtxPopCurrent(&context) == CUDA_SUCCESS);
+  caching::emptyCache();
+  EXPECT(cudaDeviceSynchronize() == cudaSuccess && reserved() == 0);
+}
+
 bool may_access(int device, const c10::DataPtr& data) {
   CUmemLocation location{CU_MEM_LOCATION_TYPE_DEVICE, {device}};
   unsigned long long flags = 0;
@@ -370,6 +393,7 @@ int main(int, char** arguments) {
       SCENARIO(too_late),   SCENARIO(threads_and_fork), SCENARIO(named_backend),
       SCENARIO(failed_capture), SCENARIO(release_waits_for_replays),
       SCENARIO(output_outlives_its_graph), SCENARIO(record_a_peers_default_stream),
+      SCENARIO(green_context),
   };
   scenarios.at(arguments[1])();
 }
