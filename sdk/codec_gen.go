@@ -46,12 +46,18 @@ type rawPool struct {
 	Clients     rawList
 	pad188      [4]byte
 	Tags        rawList
-	pad204      [4]byte
+	Gated       bool
+	Waiting     bool
+	Offloaded   bool
+	pad207      [1]byte
+	Idle        time.Duration
+	Anchored    uint64
+	Shadowed    uint64
 }
 
 func (v *Pool) get(in unsafe.Pointer, at uint32) {
 	raw := (*rawPool)(unsafe.Add(in, at))
-	if raw.size < 208 {
+	if raw.size < 232 {
 		var whole rawPool
 		widen(unsafe.Pointer(&whole), unsafe.Pointer(raw))
 		raw = &whole
@@ -81,6 +87,12 @@ func (v *Pool) get(in unsafe.Pointer, at uint32) {
 	v.Restored = raw.Restored
 	lazyClients.raw, lazyClients.decoded = raw.Clients, false
 	lazyTags.raw, lazyTags.decoded = raw.Tags, false
+	v.Gated = raw.Gated
+	v.Waiting = raw.Waiting
+	v.Offloaded = raw.Offloaded
+	v.Idle = raw.Idle
+	v.Anchored = raw.Anchored
+	v.Shadowed = raw.Shadowed
 }
 
 type rawUsage struct {
@@ -110,15 +122,16 @@ type rawPlan struct {
 	Tick        time.Duration
 	Rules       rawList
 	pad52       [4]byte
+	Margin      uint64
 }
 
 func (v *Plan) put(out unsafe.Pointer, at uint32) {
 	raw := (*rawPlan)(unsafe.Add(out, at))
-	raw.size = 56
+	raw.size = 64
 	raw.pad4 = [4]byte{}
 	raw.pad52 = [4]byte{}
 	if at == 0 {
-		replyEnd = 56
+		replyEnd = 64
 	}
 	raw.Floor = v.Floor
 	raw.Ceiling = v.Ceiling
@@ -128,6 +141,7 @@ func (v *Plan) put(out unsafe.Pointer, at uint32) {
 	for i := range v.Rules {
 		v.Rules[i].put(out, raw.Rules.offset+uint32(i)*48)
 	}
+	raw.Margin = v.Margin
 }
 
 type rawRule struct {
@@ -353,11 +367,14 @@ type rawAdjustment struct {
 	Next        time.Duration
 	Replan      bool
 	pad49       [7]byte
+	Evict       uint64
+	Shadow      uint64
+	KeepHost    uint64
 }
 
 func (v *Adjustment) put(out unsafe.Pointer, at uint32) {
 	raw := (*rawAdjustment)(unsafe.Add(out, at))
-	raw.size = 56
+	raw.size = 80
 	raw.pad4 = [4]byte{}
 	raw.pad49 = [7]byte{}
 	raw.Release = v.Release
@@ -366,6 +383,9 @@ func (v *Adjustment) put(out unsafe.Pointer, at uint32) {
 	raw.ReleaseHost = v.ReleaseHost
 	raw.Next = v.Next
 	raw.Replan = v.Replan
+	raw.Evict = v.Evict
+	raw.Shadow = v.Shadow
+	raw.KeepHost = v.KeepHost
 }
 
 type rawCapabilities struct {

@@ -169,7 +169,7 @@ func (p *pool) free(s *span, l *lane) {
 func (p *pool) vacate(s *span) {
 	a, slots := s.region.arena, s.slots()
 	for i := range slots {
-		if slots[i].users--; slots[i].users == 0 {
+		if slots[i].users--; slots[i].users == 0 && slots[i].page != nil {
 			p.pages.countFree(a, slots[i].where, 1)
 		}
 	}
@@ -178,7 +178,8 @@ func (p *pool) vacate(s *span) {
 	p.frees++
 	p.sequence++
 	s.kind, s.born, s.pins, s.used, s.usedAt = deviceSpan, 0, 0, p.sequence, p.now
-	if s.spilled || s.moving {
+	if s.spilled || s.moving || s.marks != 0 {
+		p.unmark(s)
 		p.host -= s.host
 		s.spilled, s.moving, s.host = false, false, 0
 		p.ranges.loosen(s)

@@ -78,11 +78,12 @@ type region struct {
 // A slot is the page table entry of one page-sized range of addresses.
 type slot struct {
 	page   *page  // nil where nothing is mapped
-	users  uint32 // the live blocks on it, and the mover while it has a claim
+	users  uint16 // the live blocks on it, and the mover while it has a claim
 	state  pageState
 	where  Location
 	stale  bool // the page now belongs elsewhere
 	paused bool // Pause moved it, so Resume brings it back
+	absent bool // the page is not mapped yet, which only a shut gate allows
 }
 
 func (r *region) slotOf(addr Ptr) int { return int(uint64(addr-r.base) >> r.arena.class.shift()) }
@@ -103,11 +104,11 @@ func (r *region) extendTo(hi Ptr) {
 
 func (r *region) kindAt(i int) spanKind {
 	switch {
-	case i >= len(r.slots) || r.slots[i].page == nil:
+	case i >= len(r.slots) || (r.slots[i].page == nil && r.slots[i].users == 0):
 		return holeSpan
 	case r.slots[i].stale:
 		return staleSpan
-	case r.slots[i].state != settled:
+	case r.slots[i].state != settled || r.slots[i].page == nil:
 		return frozenSpan
 	}
 	return freeKind(r.slots[i].where)

@@ -32,12 +32,12 @@ func (e *Engine) LaneCount(device int) (count int) {
 }
 
 type audit struct {
-	errs                 []error
-	live, host           uint64
-	blocks, stale, filed int
-	maps                 map[*page]int
-	owned                map[*page]bool
-	cached               [2][2]uint64
+	errs                         []error
+	live, host                   uint64
+	blocks, stale, frozen, filed int
+	maps                         map[*page]int
+	owned                        map[*page]bool
+	cached                       [2][2]uint64
 }
 
 func (a *audit) check(ok bool, format string, args ...any) {
@@ -48,7 +48,7 @@ func (a *audit) check(ok bool, format string, args ...any) {
 
 func (p *pool) audit() error {
 	a := &audit{maps: map[*page]int{}, owned: map[*page]bool{}}
-	a.check(!p.mover.busy() && len(p.ranges.frozen) == 0, "a move is in flight")
+	a.check(!p.mover.busy(), "a move is in flight")
 	a.check(p.pages.counts[OnDevice].promised+p.pages.counts[OnHost].promised == 0, "pages are promised")
 	a.check(len(p.ranges.loose) == 0, "%d spans are loose", len(p.ranges.loose))
 	indexed := 0
@@ -71,6 +71,7 @@ func (p *pool) audit() error {
 	a.check(a.blocks == p.ranges.blocks.count, "%d live spans, %d in the table", a.blocks, p.ranges.blocks.count)
 	a.check(a.stale == len(p.ranges.stale), "%d stale spans, %d listed", a.stale, len(p.ranges.stale))
 	a.check(a.live == p.live && a.host == p.host, "live %d and host %d, counted as %d and %d", a.live, a.host, p.live, p.host)
+	a.check(a.frozen == len(p.ranges.frozen), "%d frozen spans, %d listed", a.frozen, len(p.ranges.frozen))
 	var byClient uint64
 	for _, t := range p.accounts.clients.all {
 		byClient += t.live
@@ -81,7 +82,7 @@ func (p *pool) audit() error {
 }
 
 func (a *audit) region(p *pool, r *region, free *[2]int) {
-	users := make([]uint32, len(r.slots))
+	users := make([]uint16, len(r.slots))
 	at := r.base
 	for s := r.first; s != nil; s = s.next {
 		a.check(s.addr == at && s.size > 0 && (s.next == nil || s.next.prev == s), "the spans break at %#x", at)
@@ -95,10 +96,14 @@ func (a *audit) region(p *pool, r *region, free *[2]int) {
 			a.check(found == s && s.index == nil && !s.moving && s.asked <= s.size, "block %#x is misfiled", s.addr)
 			for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
 				users[i]++
-				a.check(r.slots[i].page != nil && !r.slots[i].stale, "block %#x lacks a page", s.addr)
+				a.check((r.slots[i].page != nil || s.marks&discarded != 0) && !r.slots[i].stale, "block %#x lacks a page", s.addr)
+				a.check(!r.slots[i].absent || p.latch.held, "block %#x is unmapped with the gate open", s.addr)
 			}
 		case staleSpan:
 			a.stale++
+		case frozenSpan:
+			a.frozen++
+			a.check(s.slots()[0].page == nil && s.slots()[0].users > 0, "free span %#x is frozen for no reason", s.addr)
 		default:
 			a.filed++
 			kind, size := r.backing(s.addr, s.size)
@@ -128,6 +133,9 @@ func (a *audit) own(pg *page) {
 }
 
 func (a *audit) pages(p *pool) {
+	for _, pg := range p.shadows.of {
+		a.own(pg)
+	}
 	for _, pg := range p.pages.quarantine {
 		a.own(pg)
 	}

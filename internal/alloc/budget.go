@@ -25,8 +25,11 @@ type budget struct {
 
 	limits               [layerCount]Limit
 	ceiling, hostCeiling uint64 // the policy's; unlike a limit, they leave out what is charged
-	charged              uint64
-	outside              uint64 // what others held on the card, as last seen
+	// margin is what the policy leaves free on the card. It is lifted for an attempt that would otherwise be the last.
+	margin       uint64
+	marginLifted bool
+	charged      uint64
+	outside      uint64 // what others held on the card, as last seen
 }
 
 // lowestLimit is zero if no layer has one.
@@ -86,7 +89,11 @@ func (b *budget) room(where Location) (int64, wire.Cause) {
 	most, cause := b.allowance()
 	counts := &b.pages.counts[OnDevice]
 	room := int64(most) - int64(counts.held+counts.promised)
-	if free := int64(above(b.cardFree(), counts.promised)); free < room {
+	spared := counts.promised
+	if !b.marginLifted {
+		spared += b.margin
+	}
+	if free := int64(above(b.cardFree(), spared)); free < room {
 		return free, wire.CauseCard
 	}
 	return room, cause

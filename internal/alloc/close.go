@@ -39,6 +39,10 @@ func (p *pool) close() error {
 	if p.device == nil {
 		return nil
 	}
+	p.idleness.watch.cancel()
+	dropMark(&p.idleness.mark)
+	dropMark(&p.latch.blocker)
+	defer p.letProgramGo()
 	errs := []error{p.advisor.tenure.stop()}
 	capturing := p.quiet.capturing()
 	p.engine.captures.forget(p.ordinal)
@@ -61,6 +65,7 @@ func (p *pool) releaseEverything() error {
 			first = fmt.Errorf("%s: %w", what, err)
 		}
 	}
+	p.dropShadows()
 	pages := p.pages.quarantine
 	for where := range p.pages.counts {
 		for _, class := range sizeClasses {
@@ -69,7 +74,9 @@ func (p *pool) releaseEverything() error {
 	}
 	p.ranges.eachSlot(func(r *region, i int) {
 		pg := r.slots[i].page
-		try("unmapping a page", func() error { return p.device.Unmap(r.addrOf(i), pg.class.bytes()) })
+		if !r.slots[i].absent {
+			try("unmapping a page", func() error { return p.device.Unmap(r.addrOf(i), pg.class.bytes()) })
+		}
 		pages = append(pages, pg)
 	})
 	released := make(map[*page]bool, len(pages))

@@ -32,6 +32,7 @@ type Engine struct {
 	streamCaptures sync.Map // the device of each CaptureKey
 	pinned         pinnedTotal
 	breather       breather
+	gate           gateway
 
 	// timers is read-locked while one runs, and background ends their waits.
 	timers         sync.RWMutex
@@ -65,6 +66,9 @@ func New(options Options, wiring Wiring) (*Engine, error) {
 	e.captures.init()
 	e.started = e.clock.Now()
 	e.background, e.stopBackground = context.WithCancel(context.Background())
+	if e.gate.Gate, e.gate.engine = wiring.Gate, e; wiring.Gate != nil {
+		wiring.Gate.Attach(&e.gate)
+	}
 	return e, nil
 }
 
@@ -183,6 +187,7 @@ func (e *Engine) Trim(ctx context.Context, device int) error {
 		p.record(Step{Kind: StepTrim})
 		p.catchUp()
 		p.trim()
+		p.dropShadows()
 		p.releaseHostCache(everything)
 		return p.named(p.drainAll(ctx))
 	})
@@ -234,7 +239,7 @@ func (e *Engine) AllowPeer(device, peer int) error {
 func (p *pool) admit(peer int) error {
 	err := p.device.AllowPeer(peer)
 	p.ranges.eachSlot(func(r *region, i int) {
-		if err == nil && !r.slots[i].stale {
+		if err == nil && !r.slots[i].stale && !r.slots[i].absent {
 			err = p.device.SetAccess(r.addrOf(i), r.arena.class.bytes())
 		}
 	})

@@ -12,6 +12,8 @@ type eviction struct {
 	size uint64
 	// anyBlock is set inside an allocation call, where exclusive mode lets every block move.
 	anyBlock bool
+	// evictableOnly leaves the gate alone.
+	evictableOnly bool
 	// inFavourOf is a block being pinned. No request is at stake then, so nothing
 	// moves unless the policy names victims.
 	inFavourOf *span
@@ -24,6 +26,11 @@ func (p *pool) evict(ctx context.Context, what eviction) (uint64, error) {
 	}
 	if err := p.reclaimHost(what.size); err != nil {
 		return 0, err
+	}
+	if !what.evictableOnly && !p.quiet.movesAnyBlock(what.anyBlock) {
+		if moved, hushed, err := p.moveBehindGate(ctx, move{to: OnHost}, what.size); hushed || err != nil {
+			return moved, err
+		}
 	}
 	runs, err := p.movableRuns(OnDevice, what.anyBlock)
 	if err != nil {
@@ -63,15 +70,20 @@ func (p *pool) restoreIfDue(ctx context.Context, r *request) error {
 
 // restore brings up to size bytes back from the host, as room allows.
 func (p *pool) restore(ctx context.Context, size uint64, anyBlock bool) error {
-	if size = min(size, p.obtainable(OnDevice)); size < smallPage || p.host == 0 || p.quiet.paused {
+	if size = min(size, p.obtainable(OnDevice)); size < smallPage || p.host == 0 || p.parked() {
 		return nil
+	}
+	if p.gated() && !p.quiet.movesAnyBlock(anyBlock) && len(firstPages(p.movable(OnHost), size, false)) > 0 {
+		if _, hushed, err := p.moveBehindGate(ctx, move{to: OnDevice}, size); hushed || err != nil {
+			return err
+		}
 	}
 	// Looking first spares a wait for the whole context when nothing may come back.
 	if len(p.liveRuns(OnHost, p.quiet.movesAnyBlock(anyBlock))) == 0 {
 		return nil
 	}
 	runs, err := p.movableRuns(OnHost, anyBlock)
-	if err != nil || p.quiet.paused { // the wait let go of the lock
+	if err != nil || p.parked() { // the wait let go of the lock
 		return err
 	}
 	plainOrder(wire.ToDevice, runs)
@@ -102,6 +114,9 @@ func (p *pool) evictableBytes() uint64 {
 	if p.hostTotal == 0 {
 		return 0
 	}
+	if !p.quiet.movesAnyBlock(true) && p.mayHush() {
+		return totalSize(p.movable(OnDevice))
+	}
 	return totalSize(p.liveRuns(OnDevice, p.quiet.movesAnyBlock(true)))
 }
 
@@ -127,7 +142,7 @@ func (p *pool) moveWhenQuiet(ctx context.Context, runs []run, to Location, size 
 	if runs = slices.DeleteFunc(runs, changed); len(runs) == 0 || !p.quiet.mayMove() {
 		return 0, nil
 	}
-	wasPaused := p.quiet.paused
+	wasPaused := p.parked()
 	var work fence
 	for _, r := range runs {
 		work.join(r.span.fence)
@@ -139,7 +154,7 @@ func (p *pool) moveWhenQuiet(ctx context.Context, runs []run, to Location, size 
 	if err := p.awaitCache(ctx, to, size); err != nil {
 		return 0, err
 	}
-	if err := p.awaitMover(ctx); err != nil || (p.quiet.paused && !wasPaused && to == OnDevice) {
+	if err := p.awaitMover(ctx); err != nil || (p.parked() && !wasPaused && to == OnDevice) {
 		return 0, err
 	}
 	runs = slices.DeleteFunc(runs, func(r run) bool { return changed(r) || !r.span.fence.passed() })

@@ -213,6 +213,9 @@ func (n *note) said() string {
 		l.size("create %s", n.adjustment.Create)
 		l.size("bring back %s", n.adjustment.Restore)
 		l.size("release %s of host pages", n.adjustment.ReleaseHost)
+		l.size("evict %s", n.adjustment.Evict)
+		l.size("shadow %s", n.adjustment.Shadow)
+		l.size("keep %s of host pages", n.adjustment.KeepHost)
 		if n.adjustment.Replan {
 			l.add("plan again")
 		}

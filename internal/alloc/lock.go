@@ -8,7 +8,7 @@ import (
 // The lock contract.
 //
 // Locks are taken in this order: Engine.policyMu, Engine.poolsMu, one pool's mu, the
-// captureBook's mu, a Device's own. No thread holds two pools' locks.
+// captureBook's mu or the gateway's, a Device's own. No thread holds two pools' locks.
 //
 // A pool's lock guards all of its parts. A part never lets go of it. Only the pool
 // does, through unlocked and outside, for whatever may take long: a wait for the GPU,
@@ -31,6 +31,7 @@ func (p *pool) unlock() {
 	if p.device != nil && !p.closed {
 		p.over = p.budget.excess() > 0
 		p.scheduleChores()
+		p.scheduleWatch()
 	}
 	p.mu.Unlock()
 }
@@ -51,6 +52,13 @@ func (p *pool) unlocked(wait func() error) (err error) {
 		return ErrClosed
 	}
 	return err
+}
+
+func (p *pool) errIfClosed() error {
+	if p.closed {
+		return ErrClosed
+	}
+	return nil
 }
 
 // lockBriefly takes a lock that is mostly held for a fraction of a microsecond.

@@ -54,7 +54,17 @@ type move struct {
 	to   Location
 	// forPause marks the pages for Resume, and lifts the policy's host cap.
 	forPause bool
+	// release gives the device pages that the move frees back to the card.
+	release bool
+	// unmapped saves mapping the host pages, where the gate will stay shut. thenSleep keeps it so.
+	unmapped, thenSleep bool
+	// shadowOnly keeps the copies as shadows, and changes no address. Work may touch the runs.
+	shadowOnly bool
+	// stop is asked between pages, and may be nil.
+	stop func() bool
 }
+
+func (m *move) calledOff() bool { return m.stop != nil && m.stop() }
 
 // carryOut moves as much as there are pages for, and returns the bytes of the pages that
 // moved or had no need to any more. The caller has the turn.
@@ -67,7 +77,7 @@ func (p *pool) carryOut(what move) (moved uint64, err error) {
 	}
 	p.mover.claim(what.runs, what.to)
 	ready, err := p.findSuccessors(what)
-	err = errors.Join(err, p.copyAndSwitch(ready))
+	err = errors.Join(err, p.copyAndSwitch(ready, what))
 	for i := range p.mover.transfers {
 		t := &p.mover.transfers[i]
 		if sl := t.entry(); sl.page == t.to {
@@ -84,6 +94,12 @@ func (p *pool) carryOut(what move) (moved uint64, err error) {
 	p.evicted += above(p.host, before)
 	p.restored += above(before, p.host)
 	p.notePeaks()
+	if what.thenSleep && moved > 0 {
+		p.fallAsleep()
+	}
+	if what.release {
+		p.releaseInTurns(OnDevice, max(p.floor(), above(p.pages.counts[OnDevice].kept(), moved)))
+	}
 	p.wakeSleepers()
 	if err != nil {
 		return moved, fmt.Errorf("moving live data: %w", err)
@@ -94,8 +110,23 @@ func (p *pool) carryOut(what move) (moved uint64, err error) {
 // findSuccessors finds a page for as many of the claimed ones as it can, in order.
 func (p *pool) findSuccessors(what move) (ready []*transfer, err error) {
 	var wanted [2]int
-	for _, t := range p.mover.transfers {
-		wanted[t.from.class]++
+	shadowsHold := what.to == OnHost && !what.shadowOnly && p.shadowsHold()
+	needy := make([]*transfer, 0, len(p.mover.transfers))
+	for i := range p.mover.transfers {
+		t := &p.mover.transfers[i]
+		switch shadowed := p.shadows.of[t.from] != nil; {
+		case shadowed && shadowsHold:
+			t.to, t.hasData = p.shadows.take(t.from), true
+			ready = append(ready, t)
+		case !shadowed || !what.shadowOnly:
+			p.dropShadow(t.from)
+			needy = append(needy, t)
+			wanted[t.from.class]++
+		}
+	}
+	if need := small.times(wanted[small]) + large.times(wanted[large]); what.to == OnHost && !what.shadowOnly &&
+		p.shadows.bytes > 0 && need > p.obtainable(OnHost) {
+		p.dropShadows() // data that must leave comes before data that may
 	}
 	var pages [2][]*page
 	for _, class := range sizeClasses {
@@ -106,10 +137,10 @@ func (p *pool) findSuccessors(what move) (ready []*transfer, err error) {
 			pages[class], err = p.createForMove(pages[class], what, class, wanted[class]-len(pages[class]))
 		}
 	}
-	for i := range p.mover.transfers {
-		t := &p.mover.transfers[i]
+	for _, t := range needy {
 		if left := &pages[t.from.class]; len(*left) > 0 {
 			t.to, *left = (*left)[0], (*left)[1:]
+			p.dropShadow(t.to)
 			ready = append(ready, t)
 		}
 	}
@@ -154,7 +185,7 @@ func (p *pool) createForMove(list []*page, what move, class sizeClass, count int
 		return list, nil
 	}
 	defer func() { p.pages.callOff(where, class, left) }()
-	for ; left > 0 && !p.closed; left-- {
+	for ; left > 0 && !p.closed && !what.calledOff(); left-- {
 		var handle Page
 		var err error
 		p.outside(func() {
@@ -177,25 +208,32 @@ func (p *pool) createForMove(list []*page, what move, class sizeClass, count int
 // queue, an H100 makes each mapping wait behind them: 60% of a plain copy's rate against 79%.
 const copiesAhead = 2
 
-func (p *pool) copyAndSwitch(ready []*transfer) error {
+func (p *pool) copyAndSwitch(ready []*transfer, what move) error {
 	var copyErr, switchErr error
-	started := 0
+	started, stopped := 0, false
 	for i, t := range ready {
-		for ; started < min(i+copiesAhead, len(ready)) && copyErr == nil && switchErr == nil && !p.closed; started++ {
-			if next := ready[started]; !next.abandoned() {
+		stopped = stopped || what.calledOff()
+		for ; started < min(i+copiesAhead, len(ready)) && copyErr == nil && switchErr == nil && !p.closed && !stopped; started++ {
+			if next := ready[started]; !next.abandoned() && !next.hasData {
 				next.entry().state = copying
 				p.outside(func() { copyErr = p.mover.startCopy(next) })
 			}
 		}
-		if t.copied == 0 {
+		if t.copied != 0 {
+			if err := p.awaitCopy(t); err != nil {
+				p.pages.quarantine = append(p.pages.quarantine, t.to)
+				switchErr = err
+				continue
+			}
+			t.hasData, t.entry().state = true, shadowed
+		}
+		switch {
+		case !t.hasData || switchErr != nil || stopped || t.abandoned():
 			p.pages.putSpare(t.to)
-		} else if waitErr := p.awaitCopy(t); waitErr != nil {
-			p.pages.quarantine = append(p.pages.quarantine, t.to)
-			switchErr = waitErr
-		} else if t.entry().state = shadowed; switchErr != nil || t.abandoned() {
-			p.pages.putSpare(t.to)
-		} else {
-			switchErr = p.switchPage(t)
+		case what.shadowOnly:
+			p.shadows.add(t.from, t.to)
+		default:
+			switchErr = p.switchPage(t, what.unmapped || what.thenSleep)
 		}
 	}
 	return errors.Join(copyErr, switchErr)
@@ -213,11 +251,11 @@ func (p *pool) awaitCopy(t *transfer) (err error) {
 	return err
 }
 
-func (p *pool) switchPage(t *transfer) (err error) {
+func (p *pool) switchPage(t *transfer, leaveAbsent bool) (err error) {
 	t.entry().state = switching
 	var now mapping
 	var usable bool
-	p.outside(func() { now, usable, err = p.mover.switchPage(t) })
+	p.outside(func() { now, usable, err = p.mover.switchPage(t, leaveAbsent) })
 	p.mover.switched(t, now, usable)
 	return err
 }

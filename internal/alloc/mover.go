@@ -32,6 +32,8 @@ type mover struct {
 	blocks    []*span // those that were live over claimed pages; freeing one clears span.moving
 	// unmapped are live pages that a failed move left out of reach.
 	unmapped []mapping
+	// anyAbsent is set once a move has left pages unmapped on purpose.
+	anyAbsent bool
 }
 
 // A transfer is one page of live data on its way to another page. Only the
@@ -42,6 +44,8 @@ type transfer struct {
 	addr     Ptr
 	from, to *page
 	copied   Event
+	// absent is set if from is not mapped at addr, and hasData if to is its shadow.
+	absent, hasData bool
 }
 
 // entry must not be kept while the lock is let go: a region's slots move when it grows.
@@ -54,6 +58,7 @@ type mapping struct {
 	addr   Ptr
 	page   *page
 	mapped bool
+	absent bool // left unmapped on purpose
 }
 
 func (m *mover) busy() bool { return m.done != nil }
@@ -63,16 +68,19 @@ func (m *mover) claim(runs []run, to Location) {
 	for _, r := range runs {
 		for i := r.region.slotOf(r.lo); i < r.region.slotOf(r.hi); i++ {
 			sl := &r.region.slots[i]
-			if sl.where == to || sl.state != settled {
+			if sl.page == nil || sl.where == to || sl.state != settled || sl.page.anchors > 0 {
 				continue
 			}
 			sl.state = claimed
 			if sl.users++; sl.users == 1 {
 				m.pages.countFree(r.region.arena, sl.where, -1)
 			}
-			m.transfers = append(m.transfers, transfer{region: r.region, slot: i, addr: r.region.addrOf(i), from: sl.page})
+			m.transfers = append(m.transfers, transfer{region: r.region, slot: i, addr: r.region.addrOf(i), from: sl.page, absent: sl.absent})
 		}
 		r.eachSpan(func(s *span) {
+			if s.kind == frozenSpan {
+				return // it is listed as such
+			}
 			if s.kind != liveSpan {
 				m.ranges.loosen(s)
 			} else if !s.moving {
@@ -108,9 +116,9 @@ func (m *mover) release() (blocks []*span) {
 	return blocks
 }
 
-// startCopy needs no lock.
-func (m *mover) startCopy(t *transfer) error {
-	pg, size := t.to, t.to.class.bytes()
+// openWindow needs no lock, for a page that is the caller's alone.
+func (m *mover) openWindow(pg *page) error {
+	size := pg.class.bytes()
 	if pg.window == 0 {
 		window, err := m.device.ReserveAddresses(largePage)
 		if err != nil {
@@ -130,7 +138,19 @@ func (m *mover) startCopy(t *transfer) error {
 		}
 		pg.windowOpen = true
 	}
-	copied, err := m.device.Copy(pg.window, t.addr, size)
+	return nil
+}
+
+// startCopy needs no lock.
+func (m *mover) startCopy(t *transfer) error {
+	if err := m.openWindow(t.to); err != nil {
+		return err
+	}
+	source := t.addr
+	if t.absent {
+		source = t.from.window // it was copied onto through that
+	}
+	copied, err := m.device.Copy(t.to.window, source, t.to.class.bytes())
 	if err == nil {
 		t.copied = copied
 	}
@@ -145,11 +165,17 @@ func (m *mover) finishCopy(t *transfer) error {
 
 // switchPage needs no lock. It puts the successor under the address, or failing that the old
 // page back, and returns which. Unless usable, that mapping is still to be completed.
-func (m *mover) switchPage(t *transfer) (now mapping, usable bool, err error) {
+func (m *mover) switchPage(t *transfer, leaveAbsent bool) (now mapping, usable bool, err error) {
 	now = mapping{region: t.region, slot: t.slot, addr: t.addr, page: t.from}
 	size := t.to.class.bytes()
-	if err := m.device.Unmap(t.addr, size); err != nil {
-		return now, true, err
+	if !t.absent {
+		if err := m.device.Unmap(t.addr, size); err != nil {
+			return now, true, err
+		}
+	}
+	if leaveAbsent {
+		now.page, now.absent = t.to, true
+		return now, true, nil
 	}
 	if err = m.device.Map(t.addr, size, t.to.handle); err == nil {
 		now.page, now.mapped = t.to, true
@@ -161,6 +187,7 @@ func (m *mover) switchPage(t *transfer) (now mapping, usable bool, err error) {
 // switched books what switchPage did. Whichever page is left over becomes spare.
 func (m *mover) switched(t *transfer, now mapping, usable bool) {
 	sl := t.entry()
+	sl.absent, m.anyAbsent = now.absent, m.anyAbsent || now.absent
 	if now.page == t.to {
 		t.from.maps--
 		t.to.maps++
@@ -172,6 +199,20 @@ func (m *mover) switched(t *transfer, now mapping, usable bool) {
 	if !usable {
 		m.unmapped = append(m.unmapped, now)
 	}
+}
+
+// mapAbsent is remap for the pages that moves left unmapped too. None of them may be claimed.
+func (m *mover) mapAbsent() error {
+	if m.anyAbsent {
+		m.ranges.eachSlot(func(r *region, i int) {
+			if sl := &r.slots[i]; sl.absent && !sl.stale {
+				sl.absent = false
+				m.unmapped = append(m.unmapped, mapping{region: r, slot: i, addr: r.addrOf(i), page: sl.page})
+			}
+		})
+		m.anyAbsent = false
+	}
+	return m.remap()
 }
 
 // remap makes live pages usable at their addresses. If it fails the data is

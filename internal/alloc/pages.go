@@ -8,11 +8,12 @@ import (
 // A page is one physical allocation. It is in use under one address, or spare, or
 // doomed: about to be released. In each case old addresses may still map it.
 type page struct {
-	handle Page
-	class  sizeClass
-	where  Location
-	maps   int  // the slots that hold it
-	doomed bool // to be released when maps reaches zero
+	handle  Page
+	class   sizeClass
+	where   Location
+	maps    int  // the slots that hold it
+	anchors int  // the anchored blocks on it
+	doomed  bool // to be released when maps reaches zero
 	// window is an address of the page's own, through which live data is copied
 	// onto it. It is made at the first copy and kept.
 	window       Ptr
@@ -221,8 +222,10 @@ func (ps *pageStore) mapPages(s *span, pages []*page) error {
 
 func (ps *pageStore) unmapSlot(r *region, i int) error {
 	pg := r.slots[i].page
-	if err := ps.device.Unmap(r.addrOf(i), pg.class.bytes()); err != nil {
-		return err
+	if !r.slots[i].absent {
+		if err := ps.device.Unmap(r.addrOf(i), pg.class.bytes()); err != nil {
+			return err
+		}
 	}
 	r.slots[i] = slot{}
 	pg.maps--

@@ -86,14 +86,9 @@ func (p *pool) touch(s *span) {
 func (p *pool) bringBack(ctx context.Context, s *span) error {
 	p.catchUp()
 	whole := run{span: s, region: s.region, lo: s.addr, hi: s.end(), used: s.used}
-	var size uint64
-	for _, sl := range s.slots() {
-		if sl.where == OnHost {
-			size += whole.class().bytes()
-		}
-	}
+	size := s.hostPageBytes()
 	if lacking := above(size, p.obtainable(OnDevice)); lacking > 0 {
-		if _, err := p.evict(ctx, eviction{size: lacking, inFavourOf: s}); err != nil {
+		if _, err := p.evict(ctx, eviction{size: lacking, inFavourOf: s, evictableOnly: true}); err != nil {
 			return err
 		}
 	}

@@ -1,7 +1,6 @@
 package alloc
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,7 +12,6 @@ import (
 
 const (
 	shortestTick   = 10 * time.Millisecond
-	longestRest    = time.Minute
 	largestRoundTo = units.GiB
 )
 
@@ -63,6 +61,7 @@ func (p *pool) adopt(plan wire.Plan, noted *note) {
 		p.advisor.ticker.cancel()
 	}
 	p.advisor.plan, p.budget.ceiling, p.budget.hostCeiling = plan, plan.Ceiling, plan.HostCeiling
+	p.budget.margin = min(plan.Margin, everything)
 	p.wakeSleepers()
 }
 
@@ -76,7 +75,7 @@ func (p *pool) enforcePlan() {
 }
 
 func (p *pool) floor() uint64 {
-	if p.quiet.paused {
+	if p.parked() {
 		return 0
 	}
 	most, _ := p.budget.allowance()
@@ -91,58 +90,4 @@ func (p *pool) fillFloor() {
 	for _, class := range sizeClasses {
 		p.stock(p.ranges.plain[class], above(p.floor(), p.pages.counts[OnDevice].kept()))
 	}
-}
-
-func (p *pool) scheduleTick(next time.Duration) {
-	if next != 0 && p.advisor.tenure.has(wire.HookTick) {
-		p.schedule(&p.advisor.ticker, next, p.tick)
-	}
-}
-
-func (p *pool) tick() {
-	p.catchUp()
-	if !p.advisor.tenure.has(wire.HookTick) {
-		return // it faulted just now
-	}
-	noted := p.advisor.askTick()
-	p.peakLive = p.highestLive()
-	p.recentLive, p.recentInUse = p.live, p.pages.counts[OnDevice].inUse()
-	wish := noted.adjustment
-	if released := p.released; wish.Replan {
-		p.replan()
-		wish.Release = above(wish.Release, p.released-released) // a lower ceiling has done that much already
-	}
-	ticking := p.advisor.tenure
-	err := p.adjust(wish)
-	if p.closed {
-		return
-	}
-	p.advisor.conclude(noted, outcome(err))
-	if p.readClock(); p.advisor.tenure == ticking && (wish.Next != 0 || p.advisor.plan.Tick != 0) {
-		// A slow tick delays the next one, so that ticks cannot take up most of the pool's time.
-		rest := min(4*(p.now-noted.at), longestRest)
-		p.scheduleTick(max(cmp.Or(wish.Next, p.advisor.plan.Tick), rest, shortestTick))
-	}
-}
-
-func (p *pool) adjust(wish wire.Adjustment) error {
-	p.releaseAboveFloor(wish.Release)
-	p.releaseHostCache(min(wish.ReleaseHost, everything))
-	if p.quiet.paused {
-		return nil
-	}
-	p.stock(p.ranges.plain[large], wish.Create)
-	if p.restoreDue = 0; wish.Restore == 0 || p.host == 0 {
-		return nil
-	}
-	size, before := min(wish.Restore, everything), p.pages.counts[OnDevice].inUse()
-	p.ranges.tidy()
-	if err := p.restore(p.engine.background, size, false); err != nil {
-		p.log.Warn("cannot bring data back from the host", "error", err)
-		return err
-	}
-	if p.engine.options.Exclusive && p.host > 0 {
-		p.restoreDue = above(size, above(p.pages.counts[OnDevice].inUse(), before))
-	}
-	return nil
 }

@@ -28,6 +28,9 @@ type pool struct {
 	budget   budget
 	advisor  advisor
 	mover    mover
+	latch    latch
+	idleness idleness
+	shadows  shadows
 	deferred deferred
 	accounts accounts
 	counters
@@ -43,6 +46,10 @@ type pool struct {
 	restoreBelow uint64
 
 	restoreDue uint64 // what a tick wants back that only an allocation call may move
+	hostKept   uint64 // the last tick's KeepHost
+
+	// ticking is nil unless a tick is under way, and is closed when that ends.
+	ticking chan struct{}
 }
 
 func newPool(e *Engine, ordinal int) *pool {
@@ -78,8 +85,10 @@ func (p *pool) open(policy Policy) error {
 		}
 	}
 	p.ranges.open()
+	p.readClock()
+	p.idleness.lookedAt = p.now
 	if start := p.engine.wiring.Record; start != nil {
-		p.recorder = start(Card{Device: p.ordinal, Name: p.info.Name, Total: p.info.Total})
+		p.recorder = start(Card{Device: p.ordinal, Name: p.info.Name, Total: p.info.Total, Gated: p.gated()})
 	}
 	if limit := p.budget.limitBytes(); limit != 0 {
 		p.record(Step{Kind: StepLimit, Size: limit})

@@ -29,6 +29,7 @@ type request struct {
 	ahead            uint64 // what grow wants cached beyond the need
 	external         bool   // for memory that the program gets from the driver itself
 	startsOver       int
+	intoMargin       bool
 	noted            *note // of the grow that served it
 
 	reclaims     int // of host cache, from the other pools
@@ -84,7 +85,9 @@ func (p *pool) serve(ctx context.Context, r *request) (Block, error) {
 		s := p.takeCached(&r.Request, &r.binding)
 		var err error
 		if s == nil {
+			p.budget.marginLifted = r.intoMargin
 			s, err = p.attempt(ctx, r)
+			p.budget.marginLifted = false
 		}
 		var lacks *shortfall
 		switch {
@@ -144,6 +147,7 @@ func (p *pool) recover(ctx context.Context, r *request, lacks *shortfall) error 
 	}
 	if r.refusals == 0 {
 		r.firstRefused = p.now
+		p.dropShadows() // the request may need their host pages, and its work would void them
 	}
 	if r.attempts++; r.attempts > maxAttempts || p.now-r.firstRefused >= maxPatience {
 		return lacks
@@ -172,6 +176,11 @@ func (p *pool) recover(ctx context.Context, r *request, lacks *shortfall) error 
 }
 
 func (p *pool) takeStep(ctx context.Context, r *request, lacks *shortfall, step wire.Recovery) error {
+	lastStep := step.Action == wire.Fail || step.Action == wire.Sleep
+	if lastStep && p.budget.margin > 0 && !r.intoMargin && !r.external && (lacks.cause == wire.CauseCard || lacks.cause == wire.CauseHost) {
+		r.intoMargin = true
+		return nil
+	}
 	switch step.Action {
 	case wire.Fail:
 		return lacks
@@ -196,7 +205,9 @@ func (p *pool) takeStep(ctx context.Context, r *request, lacks *shortfall, step 
 		}
 		return err
 	case wire.Sleep:
-		r.recovery = recovery{}
+		r.recovery, r.intoMargin = recovery{}, false
+		p.wanted += r.Size
+		defer func() { p.wanted -= r.Size }()
 		return p.sleep(ctx, min(max(step.Duration, shortestSleep), maxPatience-(p.now-r.firstRefused)))
 	}
 	return nil

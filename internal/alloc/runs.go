@@ -4,8 +4,6 @@ import (
 	"math"
 	"slices"
 	"time"
-
-	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
 // A run is consecutive pages: cached ones, or those of one live block.
@@ -140,24 +138,20 @@ func firstPages(runs []run, size uint64, atLeast bool) []run {
 // appendLiveRuns counts a page that blocks share as the youngest one's, so that
 // moving an old block never drags a younger one along.
 func (r *region) appendLiveRuns(runs []run, from Location) []run {
-	stays := wire.PlaceDevice
-	if from == OnHost {
-		stays = wire.PlaceHost
-	}
 	owners, held := make([]*span, len(r.slots)), make([]bool, len(r.slots))
 	for s := r.first; s != nil; s = s.next {
 		if s.kind != liveSpan {
 			continue
 		}
 		for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
-			held[i] = held[i] || s.pins > 0 || s.account.placement == stays
+			held[i] = held[i] || s.staysAt(from)
 			if owners[i] == nil || s.born > owners[i].born {
 				owners[i] = s
 			}
 		}
 	}
 	for i, s := range owners {
-		if s == nil || held[i] || r.slots[i].where != from || r.slots[i].state != settled {
+		if s == nil || held[i] || r.slots[i].page == nil || r.slots[i].where != from || r.slots[i].state != settled {
 			continue
 		}
 		if last := len(runs) - 1; last >= 0 && runs[last].span == s && runs[last].hi == r.addrOf(i) {
@@ -170,24 +164,35 @@ func (r *region) appendLiveRuns(runs []run, from Location) []run {
 	return runs
 }
 
+// at is the test for runsWhere that finds the pages which may leave a Location.
+func at(where Location) func(*slot) bool {
+	return func(sl *slot) bool { return sl.where == where && sl.page.anchors == 0 }
+}
+
 // runsWhere lists the pages that hold data, a graph's free ones included, and that pass a test.
-func (rs *ranges) runsWhere(wanted func(*slot) bool) (runs []run) {
+// It leaves out every page that holds data of a span that is skipped.
+func (rs *ranges) runsWhere(wanted func(*slot) bool, skipped func(*span) bool) (runs []run) {
 	for _, a := range rs.arenas {
 		for _, r := range a.regions {
-			next := 0 // the first slot that no earlier span has claimed
+			firsts, left := make([]*span, len(r.slots)), make([]bool, len(r.slots))
 			for s := r.first; s != nil; s = s.next {
 				if s.kind != liveSpan && (!a.reserved || s.kind == holeSpan || s.kind == staleSpan) {
 					continue
 				}
-				for i := max(next, r.slotOf(s.addr)); i <= r.slotOf(s.end()-1); i++ {
-					next = i + 1
-					if last := len(runs) - 1; !wanted(&r.slots[i]) {
-						continue
-					} else if last >= 0 && runs[last].region == r && runs[last].hi == r.addrOf(i) {
-						runs[last].hi = r.addrOf(next)
-					} else {
-						runs = append(runs, run{span: s, region: r, lo: r.addrOf(i), hi: r.addrOf(next)})
+				skip := skipped(s)
+				for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
+					if left[i] = left[i] || skip; firsts[i] == nil {
+						firsts[i] = s
 					}
+				}
+			}
+			for i, s := range firsts {
+				if last := len(runs) - 1; s == nil || left[i] || r.slots[i].page == nil || !wanted(&r.slots[i]) {
+					continue
+				} else if last >= 0 && runs[last].region == r && runs[last].hi == r.addrOf(i) {
+					runs[last].hi = r.addrOf(i + 1)
+				} else {
+					runs = append(runs, run{span: s, region: r, lo: r.addrOf(i), hi: r.addrOf(i + 1)})
 				}
 			}
 		}

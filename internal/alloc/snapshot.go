@@ -15,7 +15,7 @@ func (p *pool) snapshot(view *wire.Pool) *wire.Pool {
 		limit = min(limit, above(bytes, p.budget.charged))
 	}
 	*view = wire.Pool{
-		Device: uint32(p.ordinal), Exclusive: p.engine.options.Exclusive, Paused: p.quiet.paused,
+		Device: uint32(p.ordinal), Exclusive: p.engine.options.Exclusive, Paused: p.parked(),
 		Now: p.now, Wall: time.Duration(now.UnixNano()), Zone: time.Duration(zone) * time.Second,
 		// Pages that only wait for queued work to be released count as released.
 		Total: p.info.Total, Free: p.budget.cardFree() + counts.draining, Limit: limit,
@@ -24,6 +24,7 @@ func (p *pool) snapshot(view *wire.Pool) *wire.Pool {
 		PeakLive: p.highestLive(), RecentLive: p.recentLive, RecentInUse: max(p.recentInUse, counts.inUse()),
 		Allocations: p.allocations, Moves: p.moves, Refusals: p.refusals, Evicted: p.evicted, Restored: p.restored,
 		Clients: p.accounts.clients.largest(view.Clients, p.sequence), Tags: p.accounts.tags.largest(view.Tags, p.sequence),
+		Gated: p.gated(), Waiting: p.workWaits(), Offloaded: p.latch.asleep, Idle: p.idleFor(), Anchored: p.anchored, Shadowed: p.shadows.bytes,
 	}
 	return view
 }

@@ -1,6 +1,10 @@
 package alloc
 
-import "time"
+import (
+	"time"
+
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
+)
 
 // spanKind says what lies in a span. The kind of a free span follows from the
 // pages under it.
@@ -12,7 +16,16 @@ const (
 	hostSpan            // free, over host pages
 	holeSpan            // free, over nothing
 	staleSpan           // still mapped to pages that have left; out of use until its fence passes
-	frozenSpan          // free, over pages that are moving; out of use until the move ends
+	frozenSpan          // free, over pages that are moving or discarded; out of use until that ends
+)
+
+// marks are what has been said of a live block.
+type marks uint8
+
+const (
+	anchored  marks = 1 << iota // its pages never move
+	parked                      // its tag is paused, so only a resume brings it back
+	discarded                   // it may lack pages, and is cleared at a resume
 )
 
 // A span is a range of addresses. A region's spans cover it without gaps, in a list.
@@ -37,6 +50,7 @@ type span struct {
 	spilled bool   // live, and over at least one host page
 	moving  bool   // live, and over a page that the mover has claimed
 	bin     uint16 // of the index
+	marks   marks  // of a live span
 	pins    uint32
 	scan    uint32 // the last scan that saw it
 	// fence is the queued work that may touch a free span. A live span keeps the
@@ -77,6 +91,28 @@ func (s *span) end() Ptr { return s.addr + Ptr(s.size) }
 
 // slots are the page table entries under a span that is mapped throughout.
 func (s *span) slots() []slot { return s.region.between(s.addr, s.end()) }
+
+// staysAt reports whether a live block keeps its pages at a Location, even while the program is quiet.
+func (s *span) staysAt(where Location) bool {
+	if where == OnHost {
+		return s.pins > 0 || s.marks != 0 || s.account.placement == wire.PlaceHost
+	}
+	return s.pins > 0 || s.marks&anchored != 0 || s.account.placement == wire.PlaceDevice
+}
+
+// movesUngated reports whether a span may move while the program works.
+func (s *span) movesUngated() bool {
+	return s.kind == liveSpan && s.region.arena.evictable && s.pins == 0 && s.fence.passed()
+}
+
+func (s *span) hostPageBytes() (size uint64) {
+	for _, sl := range s.slots() {
+		if sl.where == OnHost {
+			size += s.region.arena.class.bytes()
+		}
+	}
+	return size
+}
 
 func (rs *ranges) newSpan() *span {
 	s := rs.unusedSpans
@@ -187,11 +223,15 @@ func (rs *ranges) tidy() {
 
 // thaw files the spans that a move kept out of use.
 func (rs *ranges) thaw() {
+	rs.loosenFrozen()
+	rs.tidy()
+}
+
+func (rs *ranges) loosenFrozen() {
 	for _, s := range rs.frozen {
 		rs.loosen(s)
 	}
 	rs.frozen = rs.frozen[:0]
-	rs.tidy()
 }
 
 // file merges a free span with its like neighbours and puts it in an index.

@@ -6,6 +6,8 @@ type counters struct {
 	peakLive, peakHost      uint64
 	recentLive, recentInUse uint64 // the peaks since the last tick
 	markedLive              uint64 // the peak since ResetPeaks
+	anchored                uint64
+	wanted                  uint64 // by the requests that sleep
 
 	allocations, frees, refusals uint64
 	lastRefusal                  string
@@ -33,6 +35,7 @@ func (e *Engine) Stats() []Stats {
 	all := []Stats{}
 	// A closed engine has no pools to describe.
 	_ = e.eachOpen(AllDevices, func(p *pool) error {
+		p.noticeTraffic()
 		all = append(all, p.stats())
 		return nil
 	})
@@ -40,9 +43,14 @@ func (e *Engine) Stats() []Stats {
 }
 
 func (p *pool) stats() Stats {
-	counts := &p.pages.counts[OnDevice]
+	counts, waits, failure := &p.pages.counts[OnDevice], p.workWaits(), ""
+	if p.latch.lastFailure != nil {
+		failure = p.latch.lastFailure.Error()
+	}
 	return Stats{
-		Device: p.ordinal, Name: p.info.Name, UUID: p.info.UUID, Policy: p.advisor.tenure.name, Paused: p.quiet.paused,
+		Device: p.ordinal, Name: p.info.Name, UUID: p.info.UUID, Policy: p.advisor.tenure.name, Paused: p.parked(),
+		Gated: p.gated(), State: p.state(waits), Idle: p.idleFor(), WorkWaits: waits, Wanted: p.wanted,
+		Anchored: p.anchored, Shadowed: p.shadows.bytes, GateShuts: p.latch.shuts, GateFailures: p.latch.failures, LastGateFailure: failure,
 		Total: p.info.Total, Limit: p.budget.limitBytes(), Limits: p.budget.limitsByOwner(), Ceiling: p.budget.ceiling,
 		Live: p.live, Held: counts.held, Cached: counts.cachedBytes() + counts.draining,
 		Host: p.host, HostHeld: p.pages.counts[OnHost].held, Charged: p.budget.charged,

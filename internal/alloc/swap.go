@@ -90,7 +90,7 @@ func (s *successor) takeOver() {
 	p.advisor.tenure.restart.cancel()
 	p.advisor.ticker.cancel()
 	p.advisor.tenure, s.tenure = s.tenure, p.advisor.tenure
-	p.restoreDue, p.restoreBelow, p.advisor.fault = 0, 0, nil
+	p.restoreDue, p.restoreBelow, p.hostKept, p.advisor.fault = 0, 0, 0, nil
 	p.record(Step{Kind: StepSwap})
 	noted := p.advisor.beginNote(wire.HookReserve)
 	if p.advisor.tenure.has(wire.HookReserve) {

@@ -1,6 +1,7 @@
 package alloc
 
 import (
+	"context"
 	"slices"
 	"time"
 )
@@ -22,18 +23,27 @@ func (t *timer) cancel() {
 func (p *pool) schedule(t *timer, d time.Duration, f func()) {
 	t.cancel()
 	turn := t.turn
-	t.stop = p.engine.clock.AfterFunc(d, func() {
+	t.stop = p.engine.clock.AfterFunc(d, p.inBackground(func() {
+		if t.turn == turn {
+			t.stop = nil
+			f()
+		}
+	}))
+}
+
+// inBackground wraps f for a goroutine of the clock's. It runs under the pool's lock, unless timers have ended.
+func (p *pool) inBackground(f func()) func() {
+	return func() {
 		if !p.engine.timers.TryRLock() {
 			return // StopTicks has begun
 		}
 		defer p.engine.timers.RUnlock()
 		p.mu.Lock()
 		defer p.unlock()
-		if t.turn == turn && !p.closed && p.engine.background.Err() == nil {
-			t.stop = nil
+		if !p.closed && p.engine.background.Err() == nil {
 			f()
 		}
-	})
+	}
 }
 
 // StopTicks ends all timers for good, as a process must before it exits: the driver may be gone by the next one.
@@ -41,6 +51,15 @@ func (e *Engine) StopTicks() {
 	e.stopBackground()
 	e.timers.Lock() // waits for those that are under way
 	defer e.timers.Unlock()
+	if e.gate.Gate == nil {
+		return
+	}
+	// Nothing would wake a sleeping pool any more. A closed one has let go already.
+	_ = e.eachOpen(AllDevices, func(p *pool) error {
+		err := p.awaitMover(context.Background())
+		p.letProgramGo()
+		return err
+	})
 }
 
 // choreDelay is how often the pool looks again while pages drain. It is arbitrary.

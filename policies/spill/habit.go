@@ -39,12 +39,14 @@ type counts struct {
 	allocations, evicted uint64
 }
 
+func movesAnyBlock(p *sdk.Pool) bool { return p.Exclusive || p.Gated }
+
 func countsOf(p *sdk.Pool) counts { return counts{p.Now, p.Allocations, p.Evicted} }
 
 // evicting says how far live must fall for the data to come back: a quarter below what fits.
 // That is more than the dips within a training step's peak, and less than its backward pass frees.
 func (h *habits) evicting(p *sdk.Pool, s *sdk.Shortage) uint64 {
-	if h.recalling = false; h.staying || !p.Exclusive {
+	if h.recalling = false; h.staying || !movesAnyBlock(p) {
 		return 0
 	}
 	fits := ondemand.Above(p.Live-p.Host+s.Request.Size, s.Short)
@@ -54,7 +56,7 @@ func (h *habits) evicting(p *sdk.Pool, s *sdk.Shortage) uint64 {
 func (h *habits) observe(p *sdk.Pool) {
 	before := h.last
 	h.last, h.recalling = countsOf(p), h.recalling && p.Host > 0
-	if !p.Exclusive || p.Allocations == before.allocations {
+	if !movesAnyBlock(p) || p.Allocations == before.allocations {
 		return
 	}
 	h.phase.time += p.Now - before.time

@@ -10,6 +10,8 @@ import (
 var (
 	order   = sdk.Choice("order", "lru", "what leaves first: the least recently used, or the oldest", "lru", "oldest")
 	maxHost = sdk.Size("max_host", "", "the most host memory to pin; by default half of what the process may use")
+	// On an H100 a new context takes 526 MiB, and a graph's upload or a kernel's first launch far less.
+	margin = sdk.Size("margin", "512MiB", "leave this much of the card free for the driver, spilling if need be")
 )
 
 func init() {
@@ -27,7 +29,10 @@ func init() {
 func reserve(p *sdk.Pool) sdk.Plan {
 	habit.last = countsOf(p)
 	plan := ondemand.Reserve(p)
-	plan.HostCeiling = p.HostTotal / 2
+	plan.Tick, plan.HostCeiling = period(), p.HostTotal/2
+	if p.HostTotal > 0 {
+		plan.Margin = margin.Get()
+	}
 	if maxHost.IsSet() {
 		plan.HostCeiling = max(1, maxHost.Get()) // zero would mean no ceiling
 	}
@@ -64,18 +69,18 @@ func oomRetry(p *sdk.Pool, s *sdk.Shortage) sdk.Recovery {
 	return patience.WaitOrFail(s)
 }
 
-// tick brings data back into room that stayed unused since the last tick.
+// tick gives way, or else brings data back into room that stayed unused since the last tick.
 func tick(p *sdk.Pool) sdk.Adjustment {
 	adjustment := ondemand.Tick(p)
 	habit.observe(p)
-	if p.Host == 0 {
+	if giveWay(p, &adjustment) || p.Host == 0 {
 		return adjustment
 	}
 	adjustment.Restore = ondemand.Above(min(p.Limit, p.Held+p.Free), p.RecentInUse)
 	if habit.recalling {
 		adjustment.Restore = p.Host
 	}
-	adjustment.Next = ondemand.Period() / 2
+	adjustment.Next = period() / 2
 	return adjustment
 }
 

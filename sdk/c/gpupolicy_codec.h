@@ -13,7 +13,7 @@ static void get_usage(const uint8_t *in, uint32_t at, gp_usage *v) {
 }
 
 static void get_pool(const uint8_t *in, uint32_t at, gp_pool *v) {
-    uint8_t whole[208];
+    uint8_t whole[232];
     const uint8_t *b = open_question(in + at, whole, sizeof whole);
     v->device = get_u32(b + 4);
     v->exclusive = get_bool(b + 8);
@@ -48,6 +48,12 @@ static void get_pool(const uint8_t *in, uint32_t at, gp_pool *v) {
     v->tags = tags;
     for (uint32_t i = 0; i < v->tags_count; i++)
         get_usage(in, element_at(b + 192, i), &tags[i]);
+    v->gated = get_bool(b + 204);
+    v->waiting = get_bool(b + 205);
+    v->offloaded = get_bool(b + 206);
+    v->idle = get_i64(b + 208);
+    v->anchored = get_u64(b + 216);
+    v->shadowed = get_u64(b + 224);
 }
 
 static void put_rule(uint8_t *out, uint32_t at, const gp_rule *v) {
@@ -61,7 +67,7 @@ static void put_rule(uint8_t *out, uint32_t at, const gp_rule *v) {
 }
 
 static void put_plan(uint8_t *out, uint32_t at, const gp_plan *v) {
-    uint8_t *b = open_reply(out, at, 56);
+    uint8_t *b = open_reply(out, at, 64);
     put_u64(b + 8, v->floor);
     put_u64(b + 16, v->ceiling);
     put_u64(b + 24, v->host_ceiling);
@@ -69,6 +75,7 @@ static void put_plan(uint8_t *out, uint32_t at, const gp_plan *v) {
     put_list(b + 40, v->rules_count, 48);
     for (uint32_t i = 0; i < v->rules_count; i++)
         put_rule(out, element_at(b + 40, i), &v->rules[i]);
+    put_u64(b + 56, v->margin);
 }
 
 static void get_request(const uint8_t *in, uint32_t at, gp_request *v) {
@@ -151,13 +158,16 @@ static void put_recovery(uint8_t *out, uint32_t at, const gp_recovery *v) {
 }
 
 static void put_adjustment(uint8_t *out, uint32_t at, const gp_adjustment *v) {
-    uint8_t *b = open_reply(out, at, 56);
+    uint8_t *b = open_reply(out, at, 80);
     put_u64(b + 8, v->release);
     put_u64(b + 16, v->create);
     put_u64(b + 24, v->restore);
     put_u64(b + 32, v->release_host);
     put_i64(b + 40, v->next);
     put_bool(b + 48, v->replan);
+    put_u64(b + 56, v->evict);
+    put_u64(b + 64, v->shadow);
+    put_u64(b + 72, v->keep_host);
 }
 
 static void get_capabilities(const uint8_t *in, uint32_t at, gp_capabilities *v) {

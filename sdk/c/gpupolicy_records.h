@@ -194,6 +194,18 @@ typedef struct {
     // `tags` is `live` by tag, for the 64 largest.
     const gp_usage *tags;
     uint32_t tags_count;
+    // `gated` is set when the program's GPU work passes a gate, so that any live page may move at any time.
+    bool gated;
+    // `waiting` is set while some of the program's work waits at the gate.
+    bool waiting;
+    // `offloaded` is set from an `GP_EVICT` of an idle program until its next work, which first brings the data back.
+    bool offloaded;
+    // `idle` is how long the program has had no GPU work, as fine as a tick. It is zero without a gate.
+    gp_duration idle;
+    // `anchored` is the part of `live` that never moves, since something that the gate cannot see may use it.
+    uint64_t anchored;
+    // `shadowed` is the part of `held` that has a current copy on the host. The copies count in `host_held`.
+    uint64_t shadowed;
 } gp_pool;
 
 // `gp_rule` applies to the requests that match both `client` and `tag`. Every matching
@@ -226,6 +238,8 @@ typedef struct {
     // `rules` steer every request, cached ones included. At most 256.
     const gp_rule *rules;
     uint32_t rules_count;
+    // `margin` is left free on the card for the driver's own needs. Only a request that would otherwise fail or sleep takes from it.
+    uint64_t margin;
 } gp_plan;
 
 // `gp_request` is the question of grow: an allocation that lacks pages or meets a `GP_PLACE_ASK` rule.
@@ -355,6 +369,13 @@ typedef struct {
     gp_duration next;
     // `replan` has reserve asked again at once, for a new floor, ceiling or rules.
     bool replan;
+    // `evict` is how much live data to move to the host, in the order that the evict hook gives. Its pages
+    // go back to the card. Without a gate only evictable blocks move. `restore` is then ignored.
+    uint64_t evict;
+    // `shadow` is how much live data of an idle program should have a copy on the host, so that an `evict` need not copy it.
+    uint64_t shadow;
+    // `keep_host` is the least that `host_held` should be. The pages that it lacks are made now, so that an `evict` need not make them.
+    uint64_t keep_host;
 } gp_adjustment;
 
 // `gp_capabilities` is the question of describe: what this sandbox understands.

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	poolBytes         = 208
+	poolBytes         = 232
 	usageBytes        = 24
-	planBytes         = 56
+	planBytes         = 64
 	ruleBytes         = 48
 	requestBytes      = 72
 	growthBytes       = 40
@@ -19,7 +19,7 @@ const (
 	victimsBytes      = 24
 	shortageBytes     = 64
 	recoveryBytes     = 32
-	adjustmentBytes   = 56
+	adjustmentBytes   = 80
 	capabilitiesBytes = 24
 	descriptionBytes  = 40
 	settingBytes      = 48
@@ -189,6 +189,12 @@ func (v *Pool) put(w *writer, at int) {
 			}
 		}
 	}
+	b[204] = flag(v.Gated)
+	b[205] = flag(v.Waiting)
+	b[206] = flag(v.Offloaded)
+	le.PutUint64(b[208:], uint64(v.Idle))
+	le.PutUint64(b[216:], v.Anchored)
+	le.PutUint64(b[224:], v.Shadowed)
 }
 
 func (v *Usage) put(w *writer, at int) {
@@ -213,6 +219,7 @@ func (v *Plan) get(r *reader, at, room int) {
 			v.Rules[i].get(r, at+i*stride, stride)
 		}
 	}
+	v.Margin = le.Uint64(b[56:])
 }
 
 func (v *Rule) get(r *reader, at, room int) {
@@ -330,6 +337,9 @@ func (v *Adjustment) get(r *reader, at, room int) {
 	v.ReleaseHost = le.Uint64(b[32:])
 	v.Next = time.Duration(le.Uint64(b[40:]))
 	v.Replan = b[48] != 0
+	v.Evict = le.Uint64(b[56:])
+	v.Shadow = le.Uint64(b[64:])
+	v.KeepHost = le.Uint64(b[72:])
 }
 
 func (v *Capabilities) put(w *writer, at int) {

@@ -60,6 +60,18 @@ type Pool struct {
 	Clients []Usage
 	// Tags is Live by tag, for the 64 largest.
 	Tags []Usage
+	// Gated is set when the program's GPU work passes a gate, so that any live page may move at any time.
+	Gated bool
+	// Waiting is set while some of the program's work waits at the gate.
+	Waiting bool
+	// Offloaded is set from an Evict of an idle program until its next work, which first brings the data back.
+	Offloaded bool
+	// Idle is how long the program has had no GPU work, as fine as a tick. It is zero without a gate.
+	Idle time.Duration
+	// Anchored is the part of Live that never moves, since something that the gate cannot see may use it.
+	Anchored uint64
+	// Shadowed is the part of Held that has a current copy on the host. The copies count in HostHeld.
+	Shadowed uint64
 }
 
 // Usage is the live memory of one client or tag.
@@ -82,6 +94,8 @@ type Plan struct {
 	Tick time.Duration
 	// Rules steer every request, cached ones included. At most 256.
 	Rules []Rule
+	// Margin is left free on the card for the driver's own needs. Only a request that would otherwise fail or sleep takes from it.
+	Margin uint64
 }
 
 // Rule applies to the requests that match both Client and Tag. Every matching
@@ -292,4 +306,11 @@ type Adjustment struct {
 	Next time.Duration
 	// Replan has reserve asked again at once, for a new floor, ceiling or rules.
 	Replan bool
+	// Evict is how much live data to move to the host, in the order that the evict hook gives. Its pages
+	// go back to the card. Without a gate only evictable blocks move. Restore is then ignored.
+	Evict uint64
+	// Shadow is how much live data of an idle program should have a copy on the host, so that an Evict need not copy it.
+	Shadow uint64
+	// KeepHost is the least that HostHeld should be. The pages that it lacks are made now, so that an Evict need not make them.
+	KeepHost uint64
 }

@@ -241,11 +241,23 @@ pub struct Pool {
     pub clients: Vec<Usage>,
     /// `tags` is `live` by tag, for the 64 largest.
     pub tags: Vec<Usage>,
+    /// `gated` is set when the program's GPU work passes a gate, so that any live page may move at any time.
+    pub gated: bool,
+    /// `waiting` is set while some of the program's work waits at the gate.
+    pub waiting: bool,
+    /// `offloaded` is set from an `Action::Evict` of an idle program until its next work, which first brings the data back.
+    pub offloaded: bool,
+    /// `idle` is how long the program has had no GPU work, as fine as a tick. It is zero without a gate.
+    pub idle: Duration,
+    /// `anchored` is the part of `live` that never moves, since something that the gate cannot see may use it.
+    pub anchored: u64,
+    /// `shadowed` is the part of `held` that has a current copy on the host. The copies count in `host_held`.
+    pub shadowed: u64,
 }
 
 impl Question for Pool {
     fn get(&mut self, area: &[u8], at: usize) {
-        let fields = Fields::<208>::read(area, at);
+        let fields = Fields::<232>::read(area, at);
         self.device = fields.u32(4);
         self.exclusive = fields.bool(8);
         self.paused = fields.bool(9);
@@ -271,6 +283,12 @@ impl Question for Pool {
         self.restored = fields.u64(168);
         fields.list(176, &mut self.clients);
         fields.list(192, &mut self.tags);
+        self.gated = fields.bool(204);
+        self.waiting = fields.bool(205);
+        self.offloaded = fields.bool(206);
+        self.idle = fields.duration(208);
+        self.anchored = fields.u64(216);
+        self.shadowed = fields.u64(224);
     }
 }
 
@@ -304,10 +322,12 @@ pub struct Plan {
     pub tick: Duration,
     /// `rules` steer every request, cached ones included. At most 256.
     pub rules: Vec<Rule>,
+    /// `margin` is left free on the card for the driver's own needs. Only a request that would otherwise fail or sleep takes from it.
+    pub margin: u64,
 }
 
 impl Reply for Plan {
-    const SIZE: usize = 56;
+    const SIZE: usize = 64;
 
     fn put(&self, slot: &mut Slot) {
         slot.u64(8, self.floor);
@@ -315,6 +335,7 @@ impl Reply for Plan {
         slot.u64(24, self.host_ceiling);
         slot.duration(32, self.tick);
         slot.list(40, &self.rules);
+        slot.u64(56, self.margin);
     }
 }
 
@@ -568,10 +589,17 @@ pub struct Adjustment {
     pub next: Duration,
     /// `replan` has reserve asked again at once, for a new floor, ceiling or rules.
     pub replan: bool,
+    /// `evict` is how much live data to move to the host, in the order that the evict hook gives. Its pages
+    /// go back to the card. Without a gate only evictable blocks move. `restore` is then ignored.
+    pub evict: u64,
+    /// `shadow` is how much live data of an idle program should have a copy on the host, so that an `evict` need not copy it.
+    pub shadow: u64,
+    /// `keep_host` is the least that `host_held` should be. The pages that it lacks are made now, so that an `evict` need not make them.
+    pub keep_host: u64,
 }
 
 impl Reply for Adjustment {
-    const SIZE: usize = 56;
+    const SIZE: usize = 80;
 
     fn put(&self, slot: &mut Slot) {
         slot.u64(8, self.release);
@@ -580,6 +608,9 @@ impl Reply for Adjustment {
         slot.u64(32, self.release_host);
         slot.duration(40, self.next);
         slot.bool(48, self.replan);
+        slot.u64(56, self.evict);
+        slot.u64(64, self.shadow);
+        slot.u64(72, self.keep_host);
     }
 }
 

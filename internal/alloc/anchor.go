@@ -1,0 +1,112 @@
+package alloc
+
+import (
+	"context"
+	"errors"
+
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+)
+
+// Anchor brings a block back to the device, and keeps its pages where they are until it is freed, since
+// something that no gate sees may use it. What cannot come back is kept on the host instead.
+// The caller must not be inside the gate.
+func (e *Engine) Anchor(ctx context.Context, b Block) error {
+	if b.Ptr == 0 {
+		return nil
+	}
+	p, _, s, err := e.lockBlock(b)
+	if err != nil {
+		return err
+	}
+	defer p.unlock()
+	// Every wait lets go of the lock, and the block may be freed meanwhile.
+	for born, tried := s.born, false; s.marks&anchored == 0; {
+		switch {
+		case s.marks&discarded != 0:
+			return p.named(invalid.Errorf("the block's contents were discarded: resume its tag first"))
+		case p.mover.busy() && (s.moving || s.spilled):
+			err = p.awaitMover(ctx)
+		case s.spilled && !tried:
+			tried, err = true, p.bringBackToAnchor(ctx, s)
+		default:
+			return p.named(p.anchor(s))
+		}
+		if err != nil {
+			return p.named(err)
+		}
+		if s.born != born {
+			return unknownBlock(b)
+		}
+	}
+	return nil
+}
+
+func (p *pool) bringBackToAnchor(ctx context.Context, s *span) error {
+	born := s.born
+	if !p.gated() {
+		if s.region.arena.evictable && s.pins == 0 {
+			return p.bringBack(ctx, s)
+		}
+		return nil
+	}
+	unhush, err := p.hush(ctx)
+	if err != nil {
+		return errors.Join(p.errIfClosed(), ctx.Err())
+	}
+	defer unhush()
+	if s.born != born {
+		return nil
+	}
+	if lacking := above(s.hostPageBytes(), p.obtainable(OnDevice)); lacking > 0 {
+		p.touch(s)
+		s.pins++ // so that its part on the device is no victim
+		_, err = p.moveChosen(ctx, move{to: OnHost}, lacking)
+		if s.born == born {
+			s.pins--
+		}
+	}
+	if err == nil {
+		err = p.whileStill(ctx, func() (err error) {
+			if class := s.region.arena.class; s.born == born {
+				whole := run{span: s, region: s.region, lo: class.down(s.addr), hi: class.up(s.end())}
+				_, err = p.carryOut(move{runs: []run{whole}, to: OnDevice})
+			}
+			return err
+		})
+	}
+	if errors.Is(err, errCaptureGoingOn) {
+		return nil
+	}
+	return err
+}
+
+func (p *pool) anchor(s *span) error {
+	if s.spilled {
+		if err := p.mover.mapAbsent(); err != nil {
+			return err
+		}
+		p.log.Warn("a block that others may use could not come back from the host, so it stays there until it is freed")
+	}
+	for _, sl := range s.slots() {
+		sl.page.anchors++
+		p.dropShadow(sl.page)
+	}
+	s.marks |= anchored
+	p.anchored += s.asked
+	p.record(Step{Kind: StepAnchor, Ptr: uint64(s.addr), Size: s.asked})
+	return nil
+}
+
+// unmark undoes a freed block's marks.
+func (p *pool) unmark(s *span) {
+	if s.marks&anchored != 0 {
+		p.anchored -= s.asked
+		for _, sl := range s.slots() {
+			sl.page.anchors--
+		}
+	}
+	if s.marks&discarded != 0 {
+		p.ranges.loosenFrozen() // it may have been the last block on a discarded page
+	}
+	s.marks = 0
+}
