@@ -130,8 +130,22 @@ func (g *GPU) Calls(kinds ...Call) int {
 	return total
 }
 
-// DriverTime is the modelled cost of the calls and copies so far. It is counted
-// apart, and does not move the clock.
+// TimePages makes the calls on pages move the clock by what they cost, without firing timers.
+// Until then only waits move it, which is what scenarios that have no kernels are written for.
+func (g *GPU) TimePages() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.timed = true
+}
+
+// spend counts the cost of a call on a page.
+func (g *GPU) spend(cost time.Duration) {
+	if g.driverTime += cost; g.timed {
+		g.driver.clock.skipTo(later(g.driver.clock.Elapsed(), cost))
+	}
+}
+
+// DriverTime is the modelled cost of the calls and copies so far. It is counted apart from the clock.
 func (g *GPU) DriverTime() time.Duration {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -55,11 +55,22 @@ func (c *Clock) AfterFunc(d time.Duration, f func()) (stop func()) {
 }
 
 // Advance lets d pass, and fires in order the timers that fall due.
-func (c *Clock) Advance(d time.Duration) {
-	end := later(c.Elapsed(), d)
-	for t := c.step(end); t != nil; t = c.step(end) {
+func (c *Clock) Advance(d time.Duration) { c.AdvanceTo(later(c.Elapsed(), d)) }
+
+// AdvanceTo is Advance up to a reading of Elapsed. A timer that waits for a device may take the clock past it.
+func (c *Clock) AdvanceTo(end time.Duration) {
+	for fired := true; fired; {
+		fired = c.AdvanceToTimer(end)
+	}
+}
+
+// AdvanceToTimer fires the next timer if it is due by end, and reports whether it was. If not, it goes to end.
+func (c *Clock) AdvanceToTimer(end time.Duration) bool {
+	t := c.step(end)
+	if t != nil {
 		t.fire()
 	}
+	return t != nil
 }
 
 // Sleep is Advance, but stops at the timer that closes wake or ends ctx.
@@ -73,11 +84,9 @@ func (c *Clock) Sleep(ctx context.Context, d time.Duration, wake <-chan struct{}
 			return
 		default:
 		}
-		t := c.step(end)
-		if t == nil {
+		if !c.AdvanceToTimer(end) {
 			return
 		}
-		t.fire()
 	}
 }
 

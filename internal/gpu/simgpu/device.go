@@ -18,6 +18,7 @@ type device struct {
 func (d *device) call(kind Call, run func() error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.program.catchUp()
 	d.calls[kind]++
 	if d.closed {
 		return d.refuse("%v after Close", kind)

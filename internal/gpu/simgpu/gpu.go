@@ -25,6 +25,7 @@ type GPU struct {
 	used       InUse
 	calls      [callKinds]int
 	driverTime time.Duration
+	timed      bool // see TimePages
 	fault      func(Call) error
 	violations []error
 	lastHandle uint64 // of pages and events, which are never reused
@@ -38,6 +39,8 @@ type GPU struct {
 	all       []*stream // by index, destroyed ones too
 	events    map[gpu.Event]mark
 	capturing int
+
+	program *Program // nil unless someone has asked for it
 }
 
 // InUse is what the process has from a card. All is zero when nothing has leaked.
@@ -95,6 +98,7 @@ func (g *GPU) SetOutside(bytes uint64) error {
 func (g *GPU) Err() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.program.catchUp()
 	return errors.Join(g.violations...)
 }
 

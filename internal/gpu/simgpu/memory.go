@@ -23,6 +23,7 @@ type page struct {
 	where  gpu.Location
 	mapped int
 	uses   []streamUses // through any address
+	has    contents     // kept only for a Program
 }
 
 type mapping struct {
@@ -110,7 +111,7 @@ func (d *device) CreatePage(size uint64, where gpu.Location) (handle gpu.Page, e
 		case size > room:
 			return fmt.Errorf("creating a page of %s with %s free: %w", units.Size(size), units.Size(room), gpu.ErrDriverFull)
 		}
-		d.driverTime += cost
+		d.spend(cost)
 		d.lastHandle++
 		handle = gpu.Page(d.lastHandle)
 		d.pages[handle] = &page{handle: handle, size: size, where: where}
@@ -139,7 +140,7 @@ func (d *device) ReleasePage(handle gpu.Page) error {
 		if s := p.unorderedUser(nil, 0, p.size); s != nil {
 			d.violate("page %d was released while work queued on %s uses it", handle, s.name)
 		}
-		d.driverTime += releaseCost(p.size)
+		d.spend(releaseCost(p.size))
 		*d.bytesAt(p.where) -= p.size
 		delete(d.pages, handle)
 		return nil
@@ -166,7 +167,8 @@ func (d *device) Map(at gpu.Ptr, size uint64, handle gpu.Page) error {
 		for address := at; address < m.end(); address += granule {
 			d.mappings[address] = m
 		}
-		d.driverTime += mapCost
+		d.program.mapped(m)
+		d.spend(mapCost)
 		d.countMapping(m, 1)
 		return nil
 	})
@@ -191,9 +193,9 @@ func (d *device) SetAccess(at gpu.Ptr, size uint64) error {
 			m := d.mappings[next]
 			m.accessible, next = true, m.end()
 			if m.page.where == gpu.OnHost {
-				d.driverTime += hostAccessCost
+				d.spend(hostAccessCost)
 			} else {
-				d.driverTime += accessCost
+				d.spend(accessCost)
 			}
 		}
 		return nil
@@ -211,13 +213,14 @@ func (d *device) Unmap(at gpu.Ptr, size uint64) error {
 				d.violate("the page at %#x was unmapped while work queued on %s uses it", at, use.stream.name)
 			}
 		}
+		d.program.unmapped(m)
 		for address := at; address < m.end(); address += granule {
 			delete(d.mappings, address)
 		}
 		if m.page.where == gpu.OnHost {
-			d.driverTime += hostUnmapCost
+			d.spend(hostUnmapCost)
 		} else {
-			d.driverTime += unmapCost
+			d.spend(unmapCost)
 		}
 		d.countMapping(m, -1)
 		return nil

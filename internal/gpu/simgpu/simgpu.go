@@ -3,7 +3,8 @@
 // It keeps books, not bytes, so a card of any size costs nothing.
 //
 // The engine sees a card as an gpu.Device. The program or the test sees the
-// same card as a [GPU], where it queues work and reads what happened.
+// same card as a [GPU], where it queues work and reads what happened. A [Program]
+// runs kernels there in the background, behind a [Gate].
 //
 // The simulator is stricter than a real card, where a missing wait often goes
 // unnoticed. Work counts as running until the engine has seen it end, however

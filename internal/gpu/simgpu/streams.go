@@ -155,6 +155,7 @@ func (d *device) Copy(to, from gpu.Ptr, size uint64) (event gpu.Event, err error
 		if !d.claim(d.copier, from, size) || !d.claim(d.copier, to, size) {
 			return fmt.Errorf("Copy of %d bytes from %#x to %#x: not all of it is mapped", size, from, to)
 		}
+		d.program.copied(to, from, size)
 		d.occupy(d.copier, from, size)
 		d.occupy(d.copier, to, size)
 		event = d.queueOnCopier(perGiB(copyAGiB, size))
@@ -249,6 +250,7 @@ func (g *GPU) breakCapture(kind Call) error {
 func (g *GPU) Follow(stream, earlier gpu.Stream) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.program.catchUp()
 	g.stream(stream).waitFor(g.stream(earlier).mark())
 }
 

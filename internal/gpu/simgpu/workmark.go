@@ -21,6 +21,7 @@ func (d *device) MarkWork() (gpu.WorkMark, error) {
 			if err := g.breakCapture(MarkWork); err != nil {
 				return err
 			}
+			g.program.catchUp()
 			for _, s := range g.all {
 				w.marks[g] = append(w.marks[g], s.mark())
 				w.doneAt = max(w.doneAt, s.idleAt)
