@@ -9,15 +9,16 @@ class Row:
     measure: str
     contender: str
     unit: str
-    samples: list[float]  # none if the contender ran out of memory
+    samples: list[float]
     against: str = ""  # the contender of the same measure that the ratio is to
+    absent: str = "out of memory"  # why there are no samples, if there are none
 
     def median(self) -> float | None:
         return statistics.median(self.samples) if self.samples else None
 
     def figure(self) -> str:
         if not self.samples:
-            return "out of memory"
+            return self.absent
         text = f"{self.median():.4g} {self.unit}"
         return text if len(self.samples) == 1 else f"{text} ({min(self.samples):.4g} to {max(self.samples):.4g})"
 
@@ -25,11 +26,14 @@ class Row:
         return asdict(self) | {"median": self.median()}
 
 
+def ratio(row: Row, rows: list[Row]) -> str:
+    medians = {other.contender: other.median() for other in rows if other.measure == row.measure}
+    own, base = row.median(), medians.get(row.against)
+    return f"{own / base:.3f} of {row.against}" if own and base and row.contender != row.against else ""
+
+
 def table(rows: list[Row]) -> str:
-    medians = {(row.measure, row.contender): row.median() for row in rows}
     lines = ["| measure | contender | median (range) | ratio |", "|---|---|---|---|"]
     for row in rows:
-        own, base = row.median(), medians.get((row.measure, row.against))
-        ratio = f"{own / base:.2f} of {row.against}" if own and base and row.contender != row.against else ""
-        lines.append(f"| {row.measure} | {row.contender} | {row.figure()} | {ratio} |")
+        lines.append(f"| {row.measure} | {row.contender} | {row.figure()} | {ratio(row, rows)} |")
     return "\n".join(lines)

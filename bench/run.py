@@ -7,11 +7,13 @@ import argparse
 import json
 import subprocess
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import gate
 import jobs
-from figures import Row, table
+from figures import Row, ratio, table
 
 HERE = Path(__file__).resolve().parent
 
@@ -44,6 +46,9 @@ SECTIONS: dict[str, Callable[[argparse.Namespace], Iterator[Row]]] = {
     "pair": pair,
     "startup": startup,
     "jobs": jobs.measure,
+    "gate-torch": gate.open_under_torch,
+    "gate-jax": gate.open_under_jax,
+    "gate-moves": gate.moves,
 }
 
 
@@ -52,19 +57,28 @@ def main() -> None:
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--jobs", nargs="+", choices=jobs.NAMES, default=jobs.NAMES)
     parser.add_argument("--cases", nargs="+", choices=jobs.CASES, default=jobs.CASES, help="of each job")
+    parser.add_argument("--moves", nargs="+", choices=gate.MOVES, default=gate.MOVES, help="of gate-moves")
+    parser.add_argument("--gib", type=int, default=8, help="the server's weights, in gate-moves")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--pair-program", type=Path, default=HERE.parent / "build/bench/pair")
     parser.add_argument("--json", type=Path, help="also write the rows here, as they come")
     options = parser.parse_args()
     card = output_of("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader").splitlines()[0]
     rows: list[Row] = []
+    failed = []
     for section in options.sections:
-        for row in SECTIONS[section](options):
-            rows.append(row)
-            print(f"{row.measure}: {row.contender}: {row.figure()}", file=sys.stderr, flush=True)
-            if options.json:
-                options.json.write_text(json.dumps({"card": card, "rows": [r.as_json() for r in rows]}, indent=1))
+        try:
+            for row in SECTIONS[section](options):
+                rows.append(row)
+                print(f"{row.measure}: {row.contender}: {row.figure()} {ratio(row, rows)}", file=sys.stderr, flush=True)
+                if options.json:
+                    options.json.write_text(json.dumps({"card": card, "rows": [r.as_json() for r in rows]}, indent=1))
+        except Exception:  # the other sections are still worth their time
+            traceback.print_exc()
+            failed.append(section)
     print(f"{card}\n\n{table(rows)}")
+    if failed:
+        sys.exit(f"these sections failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
 # The comparison with other allocators, and the soak test on a card.
 
-.PHONY: bench bench-pause test-gpu-soak
+.PHONY: bench bench-gate bench-pause test-gpu-soak
 
 # BENCH takes the options of bench/run.py, such as --sections jobs --repeats 3.
-bench: libs build/bench/pair
+bench: libs build/bin/gpupolicy build/bench/pair
 	PYTHONPATH=python$${PYTHONPATH:+:$$PYTHONPATH} python3 bench/run.py --json build/bench/results.json $(BENCH)
+
+bench-gate: libs build/bin/gpupolicy
+	python3 bench/run.py --sections gate-moves gate-jax gate-torch $(BENCH)
 
 bench-pause: libs build/bin/gpupolicy
 	PYTHONPATH=python$${PYTHONPATH:+:$$PYTHONPATH} python3 bench/pause.py
