@@ -39,7 +39,6 @@ SHAKES = 200
 SHAKING_SECONDS = 100
 LONGEST_GAP = 0.04  # seconds of work between two shakes; chance decides where in a round the next one falls
 VARIABLES = {
-    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "OMP_NUM_THREADS": "1",
     "NCCL_SOCKET_IFNAME": "lo",
@@ -68,6 +67,10 @@ class Shaker:
         self.whole = 0  # shakes in which everything left the card and came back
         self.held_work = 0  # those of them in which a call waited at the gate
         self.misses: Counter[str] = Counter()
+        self.earlier_rounds = program.replies.qsize()
+
+    def rounds(self) -> int:
+        return self.program.replies.qsize() - self.earlier_rounds
 
     def shake(self) -> None:
         if miss := self._miss():
@@ -97,7 +100,7 @@ class Shaker:
         stats = self.program.pool()
         say(
             self.program,
-            f"{when}: {self.whole} shakes, {self.held_work} with work at the gate, {self.program.replies.qsize()} "
+            f"{when}: {self.whole} shakes, {self.held_work} with work at the gate, {self.rounds()} "
             f"rounds, {stats['evicted_bytes'] / GIB:.1f} GiB out, {stats['restored_bytes'] / GIB:.1f} GiB in, "
             f"{stats['gate_failures']} gate failures, misses: {self.misses.most_common(2)}",
         )
@@ -112,13 +115,13 @@ def shake_its_start(program: Program) -> None:
                 shaker.shake()
         time.sleep(0.3)
     program.receive(1)
-    shaker.report("started")
+    shaker.report("at its start")
 
 
 def shake_its_rounds(program: Program) -> Shaker:
     shaker, deadline = Shaker(program), time.monotonic() + SHAKING_SECONDS
     reported = time.monotonic()
-    while shaker.whole < SHAKES or program.replies.qsize() < 2:
+    while shaker.whole < SHAKES or shaker.rounds() < 2:
         if time.monotonic() > deadline or shaker.misses.total() > SHAKES:
             break
         shaker.shake()
@@ -131,12 +134,12 @@ def shake_its_rounds(program: Program) -> Shaker:
 
 
 def check_shaken(stack: ExitStack, name: str, command: list[Any], keep_host: str = "1GiB") -> None:
-    plain = Program(stack, f"{name}, run plainly", command, **VARIABLES)
+    plain = Program(stack, f"{name}, run plainly", command, XLA_PYTHON_CLIENT_PREALLOCATE="false", **VARIABLES)
     plain.process.stdin.close()
     shaken = Program(stack, name, under_spill(command, keep_host=keep_host), **VARIABLES)
     shake_its_start(shaken)
     shaker = shake_its_rounds(shaken)
-    rounds_meanwhile = shaken.replies.qsize()
+    rounds_meanwhile = shaker.rounds()
     results = {tuple(reply["results"]) for reply in shaken.finish()}
     expected = {tuple(reply["results"]) for reply in plain.finish(START_SECONDS)[1:]}
     say(shaken, f"results {sorted(results)[:2]}, plainly {sorted(expected)[:2]}")
