@@ -51,8 +51,13 @@ func newRigOver(t tester, card simgpu.Card, options alloc.Options, wrap func(all
 // newRigOn is for a machine with several cards. The rig's gpu is the first.
 func newRigOn(t tester, driver *simgpu.Driver, options alloc.Options, wrap func(alloc.Driver) alloc.Driver) *rig {
 	t.Helper()
+	return newWiredRig(t, driver, options, wrap, alloc.Wiring{Alternatives: alternatives})
+}
+
+func newWiredRig(t tester, driver *simgpu.Driver, options alloc.Options, wrap func(alloc.Driver) alloc.Driver, wiring alloc.Wiring) *rig {
+	t.Helper()
 	options.Driver, options.Clock = wrap(driver), driver.Clock()
-	e, err := alloc.New(options, alloc.Wiring{Alternatives: alternatives})
+	e, err := alloc.New(options, wiring)
 	if err != nil {
 		t.Fatalf("%v", err)
 	}

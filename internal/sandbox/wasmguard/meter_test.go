@@ -151,7 +151,8 @@ func TestFuelCoversTheWorkDone(t *testing.T) {
 		if h.burnt < int64(work[0]) || h.burnt > 50*int64(work[0])+500 {
 			t.Fatalf("%d instructions of work burnt %d fuel", work[0], h.burnt)
 		}
-		if h.longestSlice > wasmguard.Slice+1000 {
+		// One payment can cover a whole stretch of code that has no branch.
+		if h.longestSlice > wasmguard.Slice+1000+int64(max(len(outerCode), len(innerCode))) {
 			t.Fatalf("the guest burnt %d without returning to Go", h.longestSlice)
 		}
 		if err := compareWithOriginal(t, module.Bytes()); err != nil {
