@@ -72,6 +72,15 @@ func setUp() (err error) {
 		cc("bin/api", "testdata/api.c", "-lgpupolicy", "-lcuda"),
 		cc("bin/interposed", "testdata/interposed.c", "-lgpupolicy", "-lcuda"),
 		cc("bin/lookup", "testdata/lookup.c", "-lgpupolicy", "-llayer1", "-llayer2", "-ldl"),
+		cc("lib/hollow.so", "-shared", "-fPIC", "testdata/hollow_driver.c", "-Wl,-soname,libcuda.so.1"),
+		{"install", "-D", installed("lib/hollow.so"), installed("hollow/libcuda.so.1")},
+		cc("lib/liblinks_known.so", "-shared", "-fPIC", "-DCALL=cuMemcpy", "testdata/tomorrow.c", installed("lib/hollow.so")),
+		cc("lib/liblinks_unknown.so", "-shared", "-fPIC", "-DCALL=cuMemcpyOfTomorrow", "testdata/tomorrow.c"),
+		// An RPATH beats LD_LIBRARY_PATH, which names the fake driver.
+		cc("bin/gate", "testdata/gate.c", "-lgpupolicy", installed("lib/hollow.so"), "-ldl",
+			"-Wl,--disable-new-dtags,-rpath,"+installed("hollow")),
+		cc("bin/gated", "testdata/gated.c", "-lgpupolicy", "-lcuda"),
+		cc("bin/families", "testdata/families.c"),
 		cc("bin/example", "-std=c99", "-pedantic", "../examples/c/example.c", "-lgpupolicy"),
 	} {
 		if output, err := exec.Command(command[0], command[1:]...).CombinedOutput(); err != nil {
