@@ -185,6 +185,7 @@ static bool connect_core(const gate_hooks *hooks) {
   report_contexts(hooks);
   if (!gate_is_wanted()) return false;
   atexit(at_any_exit);
+  load_driver(); /* check_links must know where it lies */
   check_links();
   return !retired;
 }
