@@ -92,10 +92,10 @@ func (d rememberingDevice) Zero(at alloc.Ptr, size uint64) (alloc.Event, error) 
 // enter passes the gate, and waits at it if need be.
 func (r *gatedRig) enter() {
 	r.t.Helper()
-	if r.gate.shut {
-		r.gate.arrive()
-	}
 	for waited := 0; r.gate.shut; waited++ {
+		if !r.gate.traffic.Waiting { // a tick may have shut it again within one advance
+			r.gate.arrive()
+		}
 		if r.clock.Advance(10 * time.Millisecond); waited > 2000 {
 			r.t.Fatalf("the gate stays shut")
 		}
