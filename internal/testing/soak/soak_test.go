@@ -58,34 +58,28 @@ func TestSoak(t *testing.T) {
 	if testing.Short() {
 		steps /= 3
 	}
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	var err error
 	s.pool, err = gpupolicy.Open(gpupolicy.Options{Policy: "spill", Limit: gpupolicy.Limit{Bytes: s.room}, Strict: true})
-	must(err)
-	defer func() { must(s.pool.Close()) }()
+	must(t, err)
+	defer func() { must(t, s.pool.Close()) }()
 	s.work, err = verify.Open(0)
-	must(err)
-	defer func() { must(s.work.Close()) }()
+	must(t, err)
+	defer func() { must(t, s.work.Close()) }()
 	for i := range threads {
 		stream, err := s.work.NewStream()
-		must(err)
+		must(t, err)
 		if s.streams = append(s.streams, stream); i%2 == 0 {
-			must(s.pool.KeepStream(0, stream))
+			must(t, s.pool.KeepStream(0, stream))
 		}
 	}
 	for _, name := range []string{"fraction", "lazyinit", "spill"} { // so that compiling them is no growth
-		must(s.swap(t.Context(), name))
+		must(t, s.swap(t.Context(), name))
 	}
 
 	var settled, last footprint
 	start, rounds := time.Now(), 0
 	for ; rounds < leastRounds || time.Since(start) < *duration; rounds++ {
-		must(s.round(t.Context(), uint64(rounds), steps))
+		must(t, s.round(t.Context(), uint64(rounds), steps))
 		if last = measure(); rounds == 1 {
 			settled = last
 		}
