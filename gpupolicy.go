@@ -15,6 +15,7 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/internal/embedding"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/bracket"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 )
 
@@ -33,6 +34,9 @@ type Options struct {
 	// Exclusive promises that no other thread submits GPU work while one is
 	// allocating, which lets any live page move to the host. GPUPOLICY_EXCLUSIVE.
 	Exclusive bool
+	// Gated promises that all GPU work on the pool's memory is submitted between Pool.Enter
+	// and Pool.Leave, which lets any live page move at any time.
+	Gated bool
 	// Record names a scenario file to write the allocations to. Close ends it. GPUPOLICY_RECORD.
 	Record string
 	// Control opens the Unix socket through which `gpupolicy ps`, `swap` and
@@ -50,7 +54,10 @@ type Options struct {
 }
 
 // A Pool is one budget of memory on each device, under one policy. It is safe from any goroutine.
-type Pool struct{ body *embedding.Pool }
+type Pool struct {
+	body *embedding.Pool
+	gate *bracket.Gate // never shut unless Options.Gated
+}
 
 // Open checks the options and loads the policy. The driver is not loaded, and no
 // context created, until something is allocated.
@@ -68,11 +75,15 @@ func Open(options Options) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	pool, err := embedding.Open(resolved, embedding.Options{Driver: options.Driver, Clock: options.Clock, Logger: options.Logger, Strict: options.Strict})
-	if err != nil {
+	p := &Pool{gate: new(bracket.Gate)}
+	wanted := embedding.Options{Driver: options.Driver, Clock: options.Clock, Logger: options.Logger, Strict: options.Strict}
+	if options.Gated {
+		wanted.Gate = p.gate
+	}
+	if p.body, err = embedding.Open(resolved, wanted); err != nil {
 		return nil, err
 	}
-	return &Pool{body: pool}, nil
+	return p, nil
 }
 
 func unlessZero[T comparable](value T) *T {

@@ -54,11 +54,35 @@ func (p *Pool) AllowPeer(device, peer int) error { return p.body.AllowPeer(devic
 func (p *Pool) Trim(ctx context.Context, device int) error { return p.body.Trim(ctx, device) }
 
 // Pause moves all live data to the host, under the same pointers, and gives the
-// device memory back. No other thread may submit GPU work meanwhile.
+// device memory back. Without a gate, no other thread may submit GPU work meanwhile.
 func (p *Pool) Pause(ctx context.Context) error { return p.body.Pause(ctx) }
 
 // Resume undoes Pause, on the same terms. If some data finds no room, the error is a *ResumeError.
 func (p *Pool) Resume(ctx context.Context) error { return p.body.Resume(ctx) }
+
+// PauseTag is Pause for the blocks of one tag. With discard their contents are not
+// saved: using one before ResumeTag is a fault, and afterwards it holds zeros.
+func (p *Pool) PauseTag(ctx context.Context, tag string, discard bool) error {
+	return p.body.PauseTag(ctx, tag, discard)
+}
+
+// ResumeTag undoes PauseTag. Resume does that for every tag.
+func (p *Pool) ResumeTag(ctx context.Context, tag string) error { return p.body.ResumeTag(ctx, tag) }
+
+// Enter comes before GPU work is submitted, in a pool opened with Options.Gated. It waits
+// while data moves or an operator has paused the process. It never fails: the end of
+// ctx ends such a pause, and lets the caller in as soon as that is safe.
+//
+// Until Leave, call nothing else of the pool's, Enter included. A move could not
+// begin meanwhile, and the call might wait seconds for it to be given up.
+func (p *Pool) Enter(ctx context.Context) { p.gate.Enter(ctx) }
+
+// Leave undoes one Enter, from any goroutine, once the work is queued. It need not have run.
+func (p *Pool) Leave() error { return p.gate.Leave() }
+
+// Anchor brings a block back to the device, and keeps it there until it is freed. It is for
+// a block that is used without passing the gate, as by a network card or another process.
+func (p *Pool) Anchor(ctx context.Context, b Block) error { return p.body.Anchor(ctx, b) }
 
 // Stats describes every device that is in use.
 func (p *Pool) Stats() []Stats { return p.body.Stats() }

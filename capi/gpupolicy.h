@@ -14,8 +14,8 @@
  *
  * A child forked after the first call cannot use the pool. There, calls that give
  * something up (free, record_stream, unpin, stream_done, trim, end_capture,
- * release_graph) do nothing, gpupolicy_get_totals reports zeros, and the rest
- * fail with GPUPOLICY_ERROR_FORKED.
+ * release_graph, leave) do nothing, gpupolicy_get_totals reports zeros, and the
+ * rest fail with GPUPOLICY_ERROR_FORKED.
  */
 #ifndef GPUPOLICY_H
 #define GPUPOLICY_H
@@ -50,6 +50,10 @@ const char *gpupolicy_error(void);
 
 enum { GPUPOLICY_DEFAULT = 0, GPUPOLICY_ON = 1, GPUPOLICY_OFF = 2 };
 
+/* All GPU work on the pool's memory is submitted between gpupolicy_enter and
+ * gpupolicy_leave, which lets any live page move at any time. */
+#define GPUPOLICY_GATED 1u
+
 /* A field left zero takes its GPUPOLICY_* environment variable, or else its default. */
 typedef struct gpupolicy_options {
   size_t struct_size;
@@ -61,6 +65,7 @@ typedef struct gpupolicy_options {
   const char *record;          /* a file to record the allocations in */
   int32_t exclusive;           /* GPUPOLICY_ON: no other thread submits GPU work while one allocates */
   int32_t control;             /* GPUPOLICY_OFF: no control socket */
+  uint64_t flags;              /* 0 or GPUPOLICY_GATED */
 } gpupolicy_options;
 
 /* Checks the options and loads the policy. It does not touch the driver.
@@ -82,11 +87,26 @@ gpupolicy_status gpupolicy_set_limit(int device, const char *limit);
 /* Gives the cache of one device, or all, back to the driver. */
 gpupolicy_status gpupolicy_trim(int device);
 
-/* Move all live data to the host and back, under the same pointers. No other thread
- * may submit GPU work meanwhile. If there is no room for all of it, resume gives
- * GPUPOLICY_ERROR_OUT_OF_MEMORY, and the rest stays usable on the host. */
+/* Move all live data to the host and back, under the same pointers. Without a gate, no
+ * other thread may submit GPU work meanwhile. If there is no room for all of it, resume
+ * gives GPUPOLICY_ERROR_OUT_OF_MEMORY, and the rest stays usable on the host. */
 gpupolicy_status gpupolicy_pause(void);
 gpupolicy_status gpupolicy_resume(void);
+
+/* The contents are not saved. Using a block before it is resumed is a fault, and afterwards it holds zeros. */
+#define GPUPOLICY_DISCARD 1u
+
+/* The same for the blocks of one tag. flags is 0 or GPUPOLICY_DISCARD. gpupolicy_resume resumes every tag. */
+gpupolicy_status gpupolicy_pause_tag(const char *tag, uint32_t flags);
+gpupolicy_status gpupolicy_resume_tag(const char *tag);
+
+/* Bracket the submitting of GPU work, as GPUPOLICY_GATED promises. The work need not have run
+ * by the leave. Enter waits while data moves or an operator has paused the process. A pair
+ * belongs to one thread, and pairs nest. In between, call nothing else of the pool's: a move
+ * could not begin meanwhile, and the call might wait seconds for it to be given up.
+ * Under `gpupolicy run`, which has a gate of its own, they never wait. */
+gpupolicy_status gpupolicy_enter(void);
+gpupolicy_status gpupolicy_leave(void);
 
 /* Ends the recordings and the policy's timers, and removes the control socket. Blocks
  * stay valid. exit() does this by itself: call it only ahead of _exit() or exec(). */
@@ -114,7 +134,7 @@ typedef struct gpupolicy_request {
 gpupolicy_status gpupolicy_alloc(const gpupolicy_request *request, void **ptr);
 
 /* Frees a block, behind the work queued on the stream where it was last used. It does
- * not wait. NULL is ignored. This and the next three functions take
+ * not wait. NULL is ignored. This and the next four functions take
  * GPUPOLICY_ALL_DEVICES for a device that is not known, at the cost of a look-up. */
 gpupolicy_status gpupolicy_free(int device, void *ptr, void *stream);
 
@@ -124,6 +144,10 @@ gpupolicy_status gpupolicy_record_stream(int device, void *ptr, void *stream);
 /* Pin an evictable block while submitting work on it, and unpin it with that work's stream. */
 gpupolicy_status gpupolicy_pin(int device, void *ptr);
 gpupolicy_status gpupolicy_unpin(int device, void *ptr, void *stream);
+
+/* Brings a block back to the device, and keeps it there until it is freed. It is for a
+ * block that is used without passing the gate, as by a network card or another process. */
+gpupolicy_status gpupolicy_anchor(int device, void *ptr);
 
 /* Streams, graphs and peers */
 

@@ -4,19 +4,34 @@ import (
 	"context"
 
 	"github.com/gpupolicy/gpupolicy/internal/alloc"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/bracket"
 )
 
 // An Engine allocates the memory of every device in a process. It is safe from
 // any goroutine. Only Alloc creates a context.
-type Engine struct{ body *alloc.Engine }
+type Engine struct {
+	body *alloc.Engine
+	gate *bracket.Gate // never shut unless NewGated made it
+}
 
 // New makes an Engine. It does not touch the driver.
-func New(options Options) (*Engine, error) {
-	body, err := alloc.New(options, alloc.Wiring{})
+func New(options Options) (*Engine, error) { return newEngine(options, false) }
+
+// NewGated is New for a program that promises to submit all GPU work on the engine's
+// memory between Enter and Leave, which lets any live page move at any time.
+func NewGated(options Options) (*Engine, error) { return newEngine(options, true) }
+
+func newEngine(options Options, gated bool) (*Engine, error) {
+	gate := new(bracket.Gate)
+	var wiring alloc.Wiring
+	if gated {
+		wiring.Gate = gate
+	}
+	body, err := alloc.New(options, wiring)
 	if err != nil {
 		return nil, err
 	}
-	return &Engine{body}, nil
+	return &Engine{body, gate}, nil
 }
 
 // Alloc returns a block of at least r.Size bytes, ready for work on r.Stream.
@@ -87,14 +102,37 @@ func (e *Engine) AllowPeer(device, peer int) error { return e.body.AllowPeer(dev
 func (e *Engine) Trim(ctx context.Context, device int) error { return e.body.Trim(ctx, device) }
 
 // Pause moves all live data to the host and gives all device memory back, under
-// any policy. Pointers stay valid. No other thread may submit GPU work until it
-// returns. If the host lacks the room, it returns an *OutOfMemoryError.
+// any policy. Pointers stay valid. Without a gate, no other thread may submit GPU
+// work until it returns. If the host lacks the room, it returns an *OutOfMemoryError.
 func (e *Engine) Pause(ctx context.Context) error { return e.body.Pause(ctx) }
 
 // Resume brings back what Pause moved, on the same terms. What finds no room
 // stays on the host, usable, and is reported by a *ResumeError. Data that had
 // spilled before the pause comes back too, into any room that is left.
 func (e *Engine) Resume(ctx context.Context) error { return e.body.Resume(ctx) }
+
+// PauseTag is Pause for the blocks of one tag. With discard their contents are not
+// saved: using one before ResumeTag is a fault, and afterwards it holds zeros.
+func (e *Engine) PauseTag(ctx context.Context, tag string, discard bool) error {
+	return e.body.PauseTag(ctx, tag, discard)
+}
+
+// ResumeTag undoes PauseTag. Resume does that for every tag.
+func (e *Engine) ResumeTag(ctx context.Context, tag string) error { return e.body.ResumeTag(ctx, tag) }
+
+// Enter comes before GPU work is submitted, with an engine from NewGated. It waits while
+// data moves. It never fails: the end of ctx lets the caller in as soon as that is safe.
+//
+// Until Leave, call nothing else of the engine's, Enter included. A move could not
+// begin meanwhile, and the call might wait seconds for it to be given up.
+func (e *Engine) Enter(ctx context.Context) { e.gate.Enter(ctx) }
+
+// Leave undoes one Enter, from any goroutine, once the work is queued. It need not have run.
+func (e *Engine) Leave() error { return e.gate.Leave() }
+
+// Anchor brings a block back to the device, and keeps it there until it is freed. It is for
+// a block that is used without passing the gate, as by a network card or another process.
+func (e *Engine) Anchor(ctx context.Context, b Block) error { return e.body.Anchor(ctx, b) }
 
 // SetLimit changes the cap on what one device's pool holds, or with AllDevices
 // every pool's, present and future. A limit below what is live drops the cache

@@ -100,7 +100,7 @@ func coreFree(device C.int, ptr, lastUse C.uint64_t, message **C.char) C.int {
 //export coreAct
 func coreAct(action C.core_action, device C.int, first, second C.uint64_t, message **C.char) C.int {
 	switch action {
-	case C.CORE_RECORD_STREAM, C.CORE_PIN, C.CORE_UNPIN, C.CORE_FREE_AFTER_WORK:
+	case C.CORE_RECORD_STREAM, C.CORE_PIN, C.CORE_UNPIN, C.CORE_ANCHOR, C.CORE_FREE_AFTER_WORK:
 		return status(actOnBlock(action, device, first, second), message)
 	case C.CORE_STREAM_DONE, C.CORE_TRIM, C.CORE_RESET_PEAKS:
 		if current.Load() == nil { // nothing to do, and no reason to settle the options
@@ -123,6 +123,8 @@ func actOnBlock(action C.core_action, device C.int, ptr, argument C.uint64_t) er
 		return pool.Pin(context.Background(), block)
 	case action == C.CORE_UNPIN:
 		return pool.Unpin(block, stream(argument))
+	case action == C.CORE_ANCHOR:
+		return pool.Anchor(context.Background(), block)
 	case action == C.CORE_FREE_AFTER_WORK:
 		return pool.FreeAfterWork(block, argument != 0)
 	}
@@ -171,4 +173,22 @@ func actOnDevice(pool *embedding.Pool, action C.core_action, device int, argumen
 		return fmt.Errorf("unknown action %d", action)
 	}
 	return nil
+}
+
+//export corePauseTag
+func corePauseTag(tag *C.char, discard C.bool, message **C.char) C.int {
+	pool, err := openPool()
+	if err == nil {
+		err = pool.PauseTag(context.Background(), C.GoString(tag), bool(discard))
+	}
+	return status(err, message)
+}
+
+//export coreResumeTag
+func coreResumeTag(tag *C.char, message **C.char) C.int {
+	pool, err := openPool()
+	if err == nil {
+		err = pool.ResumeTag(context.Background(), C.GoString(tag))
+	}
+	return status(err, message)
 }

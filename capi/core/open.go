@@ -38,12 +38,12 @@ func openPool() (*embedding.Pool, error) {
 	if pool := current.Load(); pool != nil {
 		return pool, nil
 	}
-	err := open(nil)
+	err := open(nil, false)
 	return current.Load(), err
 }
 
 // open opens or joins the pool. Nil arguments take it as it is.
-func open(args *settings.Arguments) error {
+func open(args *settings.Arguments, gated bool) error {
 	opening.Lock()
 	defer opening.Unlock()
 	pool := current.Load()
@@ -57,10 +57,13 @@ func open(args *settings.Arguments) error {
 	given.ControlByDefault = true
 	importEnvironment()
 	wanted, err := settings.Resolve(given, os.Getenv)
+	if err == nil && pool != nil {
+		err = gateConflict(gated)
+	}
 	switch {
 	case err != nil:
 	case pool == nil:
-		if pool, err = embedding.Open(wanted, embedding.Options{Gate: interposerGate()}); err == nil {
+		if pool, err = embedding.Open(wanted, embedding.Options{Gate: chooseGate(gated)}); err == nil {
 			finishOnRequest(pool)
 			current.Store(pool)
 		}
@@ -196,13 +199,13 @@ func readSwitch(name string, value C.int32_t) (*bool, error) {
 //export coreOpen
 func coreOpen(options *C.gpupolicy_options, message **C.char) C.int {
 	if options == nil {
-		return status(open(nil), message)
+		return status(open(nil, false), message)
 	}
 	args, err := readOptions(options)
 	if err != nil {
 		return status(invalid.Input(err), message)
 	}
-	return status(open(&args), message)
+	return status(open(&args, options.flags&C.GPUPOLICY_GATED != 0), message)
 }
 
 //export coreSwap

@@ -15,7 +15,7 @@
 #define CORE_TABLE "gpupolicy_core"
 
 /* Raise it at any change here: a process may hold libraries of two installations. */
-#define CORE_VERSION 2
+#define CORE_VERSION 3
 
 typedef struct core_request {
   uint64_t size, stream, graph;
@@ -35,6 +35,7 @@ typedef enum core_action {
   CORE_RECORD_STREAM, /* ptr, stream */
   CORE_PIN,           /* ptr */
   CORE_UNPIN,         /* ptr, stream */
+  CORE_ANCHOR,        /* ptr */
   CORE_KEEP_STREAM,   /* stream */
   CORE_STREAM_DONE,   /* stream */
   CORE_BEGIN_CAPTURE,
@@ -94,6 +95,11 @@ typedef struct core_table {
   int (*alloc_at)(core_request *request, uint64_t ptr, char **error);
   int (*free)(int device, uint64_t ptr, uint64_t stream, char **error);
   int (*act)(core_action action, int device, uint64_t first, uint64_t second, char **error);
+  int (*pause_tag)(char *tag, bool discard, char **error);
+  int (*resume_tag)(char *tag, char **error);
+  /* The caller sees to it that each leave follows an enter. */
+  void (*enter)(void);
+  void (*leave)(void);
   int (*find)(int device, uint64_t address, core_block *block);
   /* The result is from malloc. */
   core_block *(*list)(int device, size_t *count);

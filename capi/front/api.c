@@ -4,6 +4,7 @@
 #pragma GCC visibility pop
 
 #include <dlfcn.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,8 +16,10 @@ static gpupolicy_status fail_null(const char *name) { return fail(GPUPOLICY_ERRO
 
 static size_t size_of(const void *sized) { return *(const size_t *)sized; }
 
-/* The checks below take a struct's sizeof as the least that a caller may give. */
-_Static_assert(sizeof(gpupolicy_options) == 64 && sizeof(gpupolicy_request) == 56 && sizeof(gpupolicy_block) == 296 &&
+#define FIRST_OPTIONS_SIZE offsetof(gpupolicy_options, flags)
+
+/* For the other structs, the checks below take the sizeof as the least that a caller may give. */
+_Static_assert(FIRST_OPTIONS_SIZE == 64 && sizeof(gpupolicy_request) == 56 && sizeof(gpupolicy_block) == 296 &&
                    sizeof(gpupolicy_totals) == 80,
                "a struct has grown: go on serving the programs that were built with these sizes");
 
@@ -45,11 +48,22 @@ static void clear_output(void *sized, size_t size) {
   *(size_t *)sized = size;
 }
 
-gpupolicy_status gpupolicy_open(const gpupolicy_options *options) {
+static gpupolicy_status read_options(const gpupolicy_options *given, gpupolicy_options *options) {
+  size_t known = size_of(given) < sizeof *given ? FIRST_OPTIONS_SIZE : sizeof *given;
+  TRY(check_input(given, known, "options"));
+  memcpy(options, given, known);
+  if (options->flags & ~(uint64_t)GPUPOLICY_GATED) {
+    return fail(GPUPOLICY_ERROR_INVALID, "options->flags is %#" PRIx64 ", which has an unknown flag", options->flags);
+  }
+  return GPUPOLICY_OK;
+}
+
+gpupolicy_status gpupolicy_open(const gpupolicy_options *given) {
   const core_table *core;
-  if (options) TRY(check_input(options, sizeof *options, "options"));
+  gpupolicy_options options = {0};
+  if (given) TRY(read_options(given, &options));
   TRY(core_load(&core));
-  return CORE_CALL(core->open, (gpupolicy_options *)options);
+  return CORE_CALL(core->open, given ? &options : NULL);
 }
 
 static gpupolicy_status swap(gpupolicy_options policy) {
@@ -77,6 +91,44 @@ gpupolicy_status gpupolicy_set_limit(int device, const char *limit) {
 gpupolicy_status gpupolicy_trim(int device) { return unless_forked(act(CORE_TRIM, device, 0, 0)); }
 gpupolicy_status gpupolicy_pause(void) { return act(CORE_PAUSE, GPUPOLICY_ALL_DEVICES, 0, 0); }
 gpupolicy_status gpupolicy_resume(void) { return act(CORE_RESUME, GPUPOLICY_ALL_DEVICES, 0, 0); }
+
+static gpupolicy_status check_tag(const char *tag) {
+  return tag && *tag ? GPUPOLICY_OK : fail(GPUPOLICY_ERROR_INVALID, "no tag is named");
+}
+
+gpupolicy_status gpupolicy_pause_tag(const char *tag, uint32_t flags) {
+  const core_table *core;
+  TRY(check_tag(tag));
+  if (flags & ~GPUPOLICY_DISCARD) return fail(GPUPOLICY_ERROR_INVALID, "flags is %#x, which has an unknown flag", flags);
+  TRY(core_load(&core));
+  return CORE_CALL(core->pause_tag, (char *)tag, flags & GPUPOLICY_DISCARD);
+}
+
+gpupolicy_status gpupolicy_resume_tag(const char *tag) {
+  const core_table *core;
+  TRY(check_tag(tag));
+  TRY(core_load(&core));
+  return CORE_CALL(core->resume_tag, (char *)tag);
+}
+
+/* Only a thread's outermost pair reaches the gate, so an inner one never waits for the outer. */
+static __thread size_t gate_depth;
+
+gpupolicy_status gpupolicy_enter(void) {
+  const core_table *core;
+  TRY(core_load(&core));
+  if (gate_depth++ == 0) core->enter();
+  return GPUPOLICY_OK;
+}
+
+gpupolicy_status gpupolicy_leave(void) {
+  const core_table *core;
+  if (in_forked_child()) return GPUPOLICY_OK;
+  if (gate_depth == 0) return fail(GPUPOLICY_ERROR_INVALID, "this thread has not entered the gate");
+  TRY(core_load(&core));
+  if (--gate_depth == 0) core->leave();
+  return GPUPOLICY_OK;
+}
 
 void gpupolicy_finish(void) {
   const core_table *core = core_join();
@@ -166,6 +218,10 @@ gpupolicy_status gpupolicy_pin(int device, void *ptr) {
 gpupolicy_status gpupolicy_unpin(int device, void *ptr, void *stream) {
   if (!ptr) return GPUPOLICY_OK;
   return unless_forked(act(CORE_UNPIN, device, (uintptr_t)ptr, (uintptr_t)stream));
+}
+
+gpupolicy_status gpupolicy_anchor(int device, void *ptr) {
+  return ptr ? act(CORE_ANCHOR, device, (uintptr_t)ptr, 0) : GPUPOLICY_OK;
 }
 
 gpupolicy_status gpupolicy_keep_stream(int device, void *stream) {

@@ -86,6 +86,37 @@ CASE(structs_may_grow) {
   CHECK(blocks[2].later == 9);
 }
 
+CASE(options_of_the_first_release_promise_no_gate) {
+  size_t first = offsetof(gpupolicy_options, flags);
+  FAILS(gpupolicy_open(OPTIONS(.flags = 2)), INVALID, "unknown flag");
+  FAILS(gpupolicy_open(&(gpupolicy_options){.struct_size = first - 1}), INVALID, "struct_size");
+  OK(gpupolicy_open(&(gpupolicy_options){.struct_size = first, .flags = GPUPOLICY_GATED}));
+  FAILS(gpupolicy_open(OPTIONS(.flags = GPUPOLICY_GATED)), CONFLICT, "GPUPOLICY_GATED is false");
+}
+
+CASE(every_open_must_promise_the_gate) {
+  OK(gpupolicy_open(OPTIONS(.flags = GPUPOLICY_GATED)));
+  OK(gpupolicy_open(OPTIONS(.flags = GPUPOLICY_GATED)));
+  OK(gpupolicy_open(NULL));
+  FAILS(gpupolicy_open(OPTIONS()), CONFLICT, "GPUPOLICY_GATED is true");
+}
+
+static void *leave_for_another(void *unused) {
+  FAILS(gpupolicy_leave(), INVALID, "has not entered");
+  return unused;
+}
+
+CASE(enter_and_leave_pair_up_on_one_thread) {
+  pthread_t other;
+  OK(gpupolicy_enter());
+  OK(gpupolicy_enter());
+  OK(pthread_create(&other, NULL, leave_for_another, NULL));
+  OK(pthread_join(other, NULL));
+  OK(gpupolicy_leave());
+  OK(gpupolicy_leave());
+  FAILS(gpupolicy_leave(), INVALID, "has not entered");
+}
+
 CASE(bad_requests) {
   void *ptr = &ptr;
   char name[130] = "";
@@ -99,6 +130,9 @@ CASE(bad_requests) {
   FAILS(gpupolicy_alloc(REQUEST(.size = 1, .device = -1), &ptr), INVALID, "-1");
   FAILS(gpupolicy_alloc(REQUEST(.size = 1, .device = 5), &ptr), FAILED, "5");
   FAILS(gpupolicy_alloc(REQUEST(.size = SIZE_MAX), &ptr), OUT_OF_MEMORY, "cannot allocate");
+  FAILS(gpupolicy_pause_tag(NULL, GPUPOLICY_DISCARD), INVALID, "no tag");
+  FAILS(gpupolicy_pause_tag("kv", 2), INVALID, "unknown flag");
+  FAILS(gpupolicy_resume_tag(""), INVALID, "no tag");
   FAILS(gpupolicy_set_limit(0, "90"), INVALID, "90%");
 
   ptr = take(REQUEST(.size = 4096, .tag = name + 1));
@@ -284,6 +318,8 @@ static void use_inherited(void) {
   void *ptr;
   FAILS(gpupolicy_alloc(REQUEST(.size = 512), &ptr), FORKED, "spawn");
   FAILS(gpupolicy_open(NULL), FORKED, "forked");
+  FAILS(gpupolicy_enter(), FORKED, "forked");
+  OK(gpupolicy_leave());
   OK(gpupolicy_record_stream(0, inherited, NULL));
   OK(gpupolicy_free(0, inherited, NULL));
   OK(gpupolicy_trim(0));

@@ -50,7 +50,7 @@ func liveThatStays(pid int, device control.Device) string {
 	case stays == 0:
 		return ""
 	case !device.Gated:
-		return text + ": with no gate only the program can move it, so start it with `gpupolicy run`"
+		return text + ": with no gate only the program can move it, and `gpupolicy run` gives a program one"
 	case device.Anchored >= stays:
 		return text + ": it is anchored"
 	case device.Anchored > 0:

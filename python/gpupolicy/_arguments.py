@@ -15,6 +15,7 @@ Setting = str | int | float | bool | datetime.timedelta
 Limit = str | int | float
 
 _INT_LIMIT = 1 << 31
+_LONGEST_TAG = 128  # bytes, as in gpupolicy.h
 
 
 def text(what: str, value: str | os.PathLike[str]) -> bytes:
@@ -23,6 +24,13 @@ def text(what: str, value: str | os.PathLike[str]) -> bytes:
     encoded = os.fsencode(value)
     if not encoded or b"\0" in encoded:
         raise InvalidArgumentError(f"{what} {value!r} is empty or holds a NUL character")
+    return encoded
+
+
+def tag(name: str) -> bytes:
+    encoded = text("tag", name)
+    if len(encoded) > _LONGEST_TAG:
+        raise InvalidArgumentError(f"tag {name[:32]!r}... is over {_LONGEST_TAG} bytes long")
     return encoded
 
 

@@ -9,6 +9,7 @@ from ._errors import Error, InstallError, InvalidArgumentError, OutOfMemoryError
 
 ALL_DEVICES = -1
 EVICTABLE = 1
+DISCARD = 1
 ON, OFF = 1, 2
 FAILED = 1  # GPUPOLICY_ERROR_FAILED
 
@@ -70,6 +71,8 @@ _SIGNATURES: dict[str, list[type]] = {
     "swap_module": [c_char_p, c_size_t, POINTER(c_char_p)],
     "set_limit": [c_int, c_char_p],
     "trim": [c_int],
+    "pause_tag": [c_char_p, c_uint32],
+    "resume_tag": [c_char_p],
     "alloc": [POINTER(Request), POINTER(c_void_p)],
     "free": [c_int, c_void_p, c_void_p],
     "record_stream": [c_int, c_void_p, c_void_p],

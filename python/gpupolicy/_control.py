@@ -8,6 +8,7 @@ from typing import TypedDict
 
 from . import _arguments, _capi, _graphs
 from ._arguments import Limit, Policy, Setting
+from ._errors import InvalidArgumentError
 
 
 class Usage(TypedDict):
@@ -25,6 +26,11 @@ class DeviceStats(TypedDict):
     uuid: str
     policy: str
     paused: bool
+    gated: bool
+    state: str
+    idle_ns: int
+    work_waits: bool
+    wanted_bytes: int
     total_bytes: int
     limit_bytes: int
     limits: dict[str, int]
@@ -35,6 +41,8 @@ class DeviceStats(TypedDict):
     host_bytes: int
     host_held_bytes: int
     charged_bytes: int
+    anchored_bytes: int
+    shadowed_bytes: int
     peak_live_bytes: int
     peak_held_bytes: int
     peak_host_bytes: int
@@ -46,6 +54,9 @@ class DeviceStats(TypedDict):
     restored_bytes: int
     policy_calls: int
     policy_faults: int
+    gate_shuts: int
+    gate_failures: int
+    last_gate_failure: str
     last_fault: str
     last_refusal: str
     clients: dict[str, Usage]
@@ -67,6 +78,7 @@ def stats() -> Stats:
     result: Stats = json.loads(text.value or b"")
     for device in result["devices"]:
         device.setdefault("limits", {})
+        device.setdefault("last_gate_failure", "")
         device.setdefault("last_fault", "")
         device.setdefault("last_refusal", "")
     return result
@@ -102,30 +114,46 @@ def set_limit(limit: Limit | None, device: int | None = None) -> None:
     _capi.check(_capi.library().gpupolicy_set_limit(_one_or_all(device), _arguments.limit(limit)))
 
 
-def pause() -> AbstractContextManager[None]:
-    """Move all live data to host memory, under the same pointers, and give the card back.
+def pause(tag: str | None = None, *, discard: bool = False) -> AbstractContextManager[None]:
+    """Move all live data, or that of one tag, to host memory under the same pointers, and give the card back.
 
-    No other thread may submit GPU work during this call or `resume`. As `with pause():`
-    it resumes at the end of the block.
+    With `discard` the tag's contents are not saved: using its blocks before `resume` is a
+    fault, and afterwards they hold zeros.
+
+    Except under `gpupolicy run`, no other thread may submit GPU work during this call or
+    `resume`. As `with pause():` it resumes at the end of the block.
     """
-    _capi.check(_capi.library().gpupolicy_pause())
-    return _Paused()
+    if not isinstance(discard, bool):  # "false" must not cost the data
+        raise TypeError(f"discard must be True or False, not {type(discard).__name__}")
+    if tag is not None:
+        _capi.check(_capi.library().gpupolicy_pause_tag(_arguments.tag(tag), _capi.DISCARD if discard else 0))
+    elif discard:
+        raise InvalidArgumentError('discard needs a tag, as in pause(tag="kv-cache", discard=True)')
+    else:
+        _capi.check(_capi.library().gpupolicy_pause())
+    return _Paused(tag)
 
 
-def resume() -> None:
-    """Bring the data back to the card.
+def resume(tag: str | None = None) -> None:
+    """Bring all the data back to the card, or that of one tag.
 
     With no room for all of it this raises OutOfMemoryError, and the rest stays usable on the host.
     """
-    _capi.check(_capi.library().gpupolicy_resume())
+    if tag is None:
+        _capi.check(_capi.library().gpupolicy_resume())
+    else:
+        _capi.check(_capi.library().gpupolicy_resume_tag(_arguments.tag(tag)))
 
 
 class _Paused(AbstractContextManager[None]):
+    def __init__(self, tag: str | None) -> None:
+        self._tag = tag
+
     def __enter__(self) -> None:
         return None
 
     def __exit__(self, *_: object) -> None:
-        resume()
+        resume(self._tag)
 
 
 def _one_or_all(device: int | None) -> int:

@@ -42,6 +42,7 @@ def install(
             function has an argument of that name. It may gain some.
         limit: The most that the pool holds on each device: bytes, "20GiB", 0.9 or "90%".
         exclusive: A promise that no other thread submits GPU work while one allocates.
+            Under `gpupolicy run` live data moves without it.
         record: A file to record the allocations in, for `gpupolicy replay`.
         control: False turns off the socket that `gpupolicy ps` and `swap` use.
         frameworks: Which of "torch", "cupy", "numba" and "rmm" to serve. The default is all.

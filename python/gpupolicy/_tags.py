@@ -5,9 +5,6 @@ import threading
 from collections.abc import Callable, Iterator
 
 from . import _arguments
-from ._errors import InvalidArgumentError
-
-_LONGEST = 128  # bytes, as in gpupolicy.h
 
 
 class _ThreadState(threading.local):
@@ -25,9 +22,7 @@ def tag(name: str) -> Iterator[None]:
     A `backward()` called in the block is covered, although PyTorch runs it on another
     thread. Other threads are not. Where blocks nest, the innermost holds.
     """
-    encoded = _arguments.text("tag", name)
-    if len(encoded) > _LONGEST:
-        raise InvalidArgumentError(f"tag {name[:32]!r}... is over {_LONGEST} bytes long")
+    encoded = _arguments.tag(name)
     outer = _thread.tag
     _set(encoded)
     try:

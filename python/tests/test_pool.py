@@ -83,6 +83,19 @@ def test_pause_resumes_after_its_block_even_on_an_error() -> None:
     assert fake_driver.read(address) == 5
 
 
+def test_a_bad_pause_moves_nothing() -> None:
+    gpupolicy.install()
+    buffer, address = filled(MiB, 5)
+    with pytest.raises(gpupolicy.InvalidArgumentError, match="discard needs a tag"):
+        gpupolicy.pause(discard=True)
+    with pytest.raises(TypeError, match="True or False"):
+        gpupolicy.pause(tag="kv", discard="no")  # type: ignore[arg-type]
+    for call in (gpupolicy.pause, gpupolicy.resume):
+        with pytest.raises(gpupolicy.InvalidArgumentError, match="empty"):
+            call(tag="")
+    assert (pool()["live_bytes"], pool()["host_bytes"], fake_driver.read(address)) == (buffer.nbytes, 0, 5)
+
+
 def test_the_innermost_tag_of_the_thread_holds() -> None:
     gpupolicy.install()
     buffers = []
