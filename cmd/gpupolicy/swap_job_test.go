@@ -51,7 +51,7 @@ type job struct {
 }
 
 func runJob() error {
-	pool, err := gpupolicy.Open(gpupolicy.Options{Control: true})
+	pool, err := gpupolicy.Open(gpupolicy.Options{Control: true, Gated: os.Getenv(jobVariable) == "gated"})
 	if err != nil {
 		return err
 	}
@@ -92,11 +92,18 @@ func (j *job) obey(line string) error {
 			return err
 		}
 		j.held = append(j.held, block)
-		return j.verifier.Fill(0, block.Ptr, block.Size, uint64(block.Ptr))
+		return j.submit(func() error { return j.verifier.Fill(0, block.Ptr, block.Size, uint64(block.Ptr)) })
 	case "drop":
 		last := j.held[len(j.held)-1]
 		j.held = j.held[:len(j.held)-1]
 		return j.pool.Free(last, 0)
+	case "anchor":
+		return j.pool.Anchor(context.Background(), j.held[len(j.held)-1])
+	case "enter":
+		j.pool.Enter(context.Background())
+		return nil
+	case "leave":
+		return j.pool.Leave()
 	case "churn":
 		for thread := range j.failures {
 			j.threads.Go(func() { j.failures[thread] = j.churn(uint64(thread)) })
@@ -106,6 +113,11 @@ func (j *job) obey(line string) error {
 		return j.check()
 	}
 	return fmt.Errorf("unknown order %q", line)
+}
+
+func (j *job) submit(work func() error) error {
+	j.pool.Enter(context.Background())
+	return errors.Join(work(), j.pool.Leave())
 }
 
 // churn keeps a few blocks of changing size on a stream of its own, and checks each before its free.
@@ -119,8 +131,8 @@ func (j *job) churn(seed uint64) error {
 	var patterns [len(blocks)]uint64
 	for turn, left := 0, len(blocks); left > 0; turn++ {
 		i := turn % len(blocks)
-		err := errors.Join(j.verifier.Check(stream, blocks[i].Ptr, blocks[i].Size, patterns[i]), j.pool.Free(blocks[i], stream))
-		if err != nil {
+		err := j.submit(func() error { return j.verifier.Check(stream, blocks[i].Ptr, blocks[i].Size, patterns[i]) })
+		if err = errors.Join(err, j.pool.Free(blocks[i], stream)); err != nil {
 			return err
 		}
 		if j.stopping.Load() {
@@ -132,7 +144,7 @@ func (j *job) churn(seed uint64) error {
 			return err
 		}
 		patterns[i] = random.Uint64()
-		if err := j.verifier.Fill(stream, blocks[i].Ptr, size, patterns[i]); err != nil {
+		if err := j.submit(func() error { return j.verifier.Fill(stream, blocks[i].Ptr, size, patterns[i]) }); err != nil {
 			return err
 		}
 		if i == 0 { // the queue must not outrun the card
@@ -150,7 +162,7 @@ func (j *job) check() error {
 	j.threads.Wait()
 	err := errors.Join(j.failures[:]...)
 	for _, block := range j.held {
-		err = errors.Join(err, j.verifier.Check(0, block.Ptr, block.Size, uint64(block.Ptr)))
+		err = errors.Join(err, j.submit(func() error { return j.verifier.Check(0, block.Ptr, block.Size, uint64(block.Ptr)) }))
 	}
 	mismatch, waitErr := j.verifier.Wait()
 	if mismatch != nil {
@@ -213,7 +225,7 @@ type runningJob struct {
 
 func (o operator) start(env ...string) *runningJob {
 	o.Helper()
-	j := &runningJob{operator: o, process: o.command(append(env, jobVariable+"=1"))}
+	j := &runningJob{operator: o, process: o.command(append([]string{jobVariable + "=1"}, env...))}
 	orders, inErr := j.process.StdinPipe()
 	answers, outErr := j.process.StdoutPipe()
 	j.process.Stderr = &j.log
