@@ -199,6 +199,56 @@ CASE(data_survives_eviction_and_pause) {
   CHECK(find(hot).host == 0 && all_bytes((uintptr_t)cold, 32 * MiB, 1) && all_bytes((uintptr_t)hot, 32 * MiB, 2));
 }
 
+CASE(a_tag_is_paused_or_discarded) {
+  size_t size = 32 * MiB + 512; /* so that the two share a page */
+  void *kept = take(REQUEST(.size = size)), *cache = take(REQUEST(.size = size, .tag = "kv"));
+  memset(kept, 1, size);
+  memset(cache, 2, size);
+  uint64_t held = totals(0).held;
+  for (int discard = 0; discard < 2; discard++) {
+    OK(gpupolicy_pause_tag("kv", discard ? GPUPOLICY_DISCARD : 0));
+    CHECK(totals(0).held <= held - 16 * MiB && all_bytes((uintptr_t)kept, size, 1));
+    OK(gpupolicy_resume_tag("kv"));
+    OK(cuCtxSynchronize());
+    CHECK(find(cache).host == 0 && all_bytes((uintptr_t)cache, size, discard ? 0 : 2));
+    CHECK(all_bytes((uintptr_t)kept, size, 1));
+  }
+}
+
+CASE(behind_a_gate_spill_moves_what_is_not_anchored) {
+  OK(gpupolicy_open(OPTIONS(.policy = "spill", .limit = "64MiB", .flags = GPUPOLICY_GATED)));
+  void *anchored = take(REQUEST(.size = 32 * MiB)), *cold = take(REQUEST(.size = 32 * MiB));
+  OK(gpupolicy_anchor(GPUPOLICY_ALL_DEVICES, anchored));
+  FAILS(gpupolicy_anchor(0, &cold), UNKNOWN_BLOCK, "not a live block");
+  OK(gpupolicy_enter());
+  OK(cuMemsetD8Async((uintptr_t)cold, 1, 32 * MiB, NULL));
+  OK(gpupolicy_leave());
+  void *hot = take(REQUEST(.size = 32 * MiB));
+  CHECK(find(anchored).host == 0 && find(cold).host == 32 * MiB && find(hot).host == 0);
+  CHECK(all_bytes((uintptr_t)cold, 32 * MiB, 1));
+}
+
+static void *pause_all(void *status) {
+  *(gpupolicy_status *)status = gpupolicy_pause();
+  return NULL;
+}
+
+CASE(nothing_moves_until_the_outermost_leave) {
+  pthread_t other;
+  gpupolicy_status paused;
+  OK(gpupolicy_enter()); /* even before the pool is open */
+  OK(gpupolicy_open(OPTIONS(.flags = GPUPOLICY_GATED)));
+  void *ptr = take(REQUEST(.size = 32 * MiB));
+  OK(gpupolicy_enter());
+  OK(gpupolicy_leave());
+  OK(pthread_create(&other, NULL, pause_all, &paused));
+  OK(pthread_join(other, NULL));
+  CHECK(paused != GPUPOLICY_OK && find(ptr).host == 0);
+  OK(gpupolicy_leave());
+  OK(gpupolicy_pause());
+  CHECK(find(ptr).host == 32 * MiB);
+}
+
 CASE(recorded_streams_are_waited_for) {
   CUstream side;
   OK(gpupolicy_set_limit(0, "16MiB"));

@@ -83,6 +83,21 @@ def test_pause_resumes_after_its_block_even_on_an_error() -> None:
     assert fake_driver.read(address) == 5
 
 
+@pytest.mark.parametrize(("discard", "comes_back"), [(False, 6), (True, 0)])
+def test_a_tag_pauses_alone(discard: bool, comes_back: int) -> None:
+    gpupolicy.install()
+    with gpupolicy.tag("weights"):
+        weights, weights_at = filled(32 * MiB, 5)
+    with gpupolicy.tag("kv"):
+        cache, cache_at = filled(64 * MiB, 6)
+    with gpupolicy.pause(tag="kv", discard=discard):
+        assert (pool()["held_bytes"], pool()["host_held_bytes"]) == (weights.nbytes, 0 if discard else cache.nbytes)
+        gpupolicy.pause(tag="weights")
+    assert (pool()["held_bytes"], fake_driver.read(cache_at)) == (cache.nbytes, comes_back)
+    gpupolicy.resume(tag="weights")
+    assert (pool()["host_bytes"], fake_driver.read(weights_at)) == (0, 5)
+
+
 def test_a_bad_pause_moves_nothing() -> None:
     gpupolicy.install()
     buffer, address = filled(MiB, 5)

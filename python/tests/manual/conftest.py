@@ -77,6 +77,7 @@ def shell(environment: dict[str, str], own_files: Path, tmp_path_factory: pytest
         "/tmp": str(home),
         **dict.fromkeys(["HOST:PORT", "127.0.0.1:9477", ":9477"], "127.0.0.1:0"),  # a real exporter may have the port
         "[--watch]": "--watch",
+        "[--tag T]": "",
         "[--set KEY=VALUE]": "--set idle=1m",
         "COMMAND": "python train.py",
         "JOB": "gpt2_fixed",

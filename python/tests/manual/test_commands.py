@@ -19,7 +19,7 @@ KNOWN_PROGRAM = re.compile(r"(\w+=\S+ +)*(gpupolicy|make|go|cc|gzip|pip|python3 
 CLUSTER_LAUNCHER = re.compile(r"^srun .*? (?=gpupolicy )")
 BARE_NAME = re.compile(r"gpupolicy (run|fit|new|status|test)")
 NEEDS_A_CHECKOUT = re.compile(r"^(make|pip install) | \./| (examples|testdata)/")
-NEEDS_A_JOB = re.compile(r"gpupolicy (ps|status|swap|trim|limit|metrics)\b")
+NEEDS_A_JOB = re.compile(r"gpupolicy (ps|status|swap|trim|limit|pause|resume|metrics)\b")
 NAMES_ITS_FILE = re.compile(r"(?:#|//) (\S+\.\w+)\n")
 
 GORGONIA_PROGRAM = """package main
