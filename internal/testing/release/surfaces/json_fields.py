@@ -60,6 +60,8 @@ def fields(checkout: Checkout) -> Iterator[str]:
         yield from of("trim", str(pid))
         yield from of("limit", str(pid), "1GiB")
         yield from of("swap", str(pid), "spill")
+        yield from of("pause", str(pid), case="a job with no gate")
+        yield from of("resume", str(pid))
         os.kill(pid, signal.SIGSTOP)
         yield from of("status", str(pid), case="a stopped job")
 
