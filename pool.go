@@ -53,8 +53,8 @@ func (p *Pool) AllowPeer(device, peer int) error { return p.body.AllowPeer(devic
 // AllDevices. It waits for the work that is queued on them.
 func (p *Pool) Trim(ctx context.Context, device int) error { return p.body.Trim(ctx, device) }
 
-// Pause moves all live data to the host, under the same pointers, and gives the
-// device memory back. Without a gate, no other thread may submit GPU work meanwhile.
+// Pause moves all live data but anchored blocks to the host, under the same pointers, and
+// gives the device memory back. No other thread may submit GPU work meanwhile.
 func (p *Pool) Pause(ctx context.Context) error { return p.body.Pause(ctx) }
 
 // Resume undoes Pause, on the same terms. If some data finds no room, the error is a *ResumeError.

@@ -30,8 +30,6 @@ type (
 	Totals = engine.Totals
 	// A ResumeError says how much data Resume left on the host.
 	ResumeError = engine.ResumeError
-	// A LeftError says how much data a pause left on the card, and why.
-	LeftError = engine.LeftError
 	// A PolicyError is a policy's fault, from Swap or with Options.Strict.
 	PolicyError = engine.PolicyError
 	// An OutOfMemoryError says who has the memory, and what would have served the request.

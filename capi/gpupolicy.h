@@ -87,7 +87,7 @@ gpupolicy_status gpupolicy_set_limit(int device, const char *limit);
 /* Gives the cache of one device, or all, back to the driver. */
 gpupolicy_status gpupolicy_trim(int device);
 
-/* Move all live data to the host and back, under the same pointers. Without a gate, no
+/* Move all live data but anchored blocks to the host and back, under the same pointers. No
  * other thread may submit GPU work meanwhile. If there is no room for all of it, resume
  * gives GPUPOLICY_ERROR_OUT_OF_MEMORY, and the rest stays usable on the host. */
 gpupolicy_status gpupolicy_pause(void);

@@ -101,9 +101,9 @@ func (e *Engine) AllowPeer(device, peer int) error { return e.body.AllowPeer(dev
 // AllDevices. It waits for the work that is queued on them.
 func (e *Engine) Trim(ctx context.Context, device int) error { return e.body.Trim(ctx, device) }
 
-// Pause moves all live data to the host and gives all device memory back, under
-// any policy. Pointers stay valid. Without a gate, no other thread may submit GPU
-// work until it returns. If the host lacks the room, it returns an *OutOfMemoryError.
+// Pause moves all live data but anchored blocks to the host and gives the device memory
+// back, under any policy. Pointers stay valid. No other thread may submit GPU work until
+// it returns. If the host lacks the room, it returns an *OutOfMemoryError.
 func (e *Engine) Pause(ctx context.Context) error { return e.body.Pause(ctx) }
 
 // Resume brings back what Pause moved, on the same terms. What finds no room

@@ -21,9 +21,11 @@ func TestAGatedEnginePausesATagButNotItsAnchoredBlock(t *testing.T) {
 	if err := errors.Join(first, second, e.Leave(), e.Anchor(ctx, anchored)); err != nil {
 		t.Fatal(err)
 	}
-	var left *engine.LeftError
-	if err := e.PauseTag(ctx, "kv", false); !errors.As(err, &left) || left.Left != size {
-		t.Errorf("PauseTag: %v", err)
+	if err := e.PauseTag(ctx, "kv", true); !errors.Is(err, engine.ErrInvalid) {
+		t.Errorf("discarding an anchored block: %v", err)
+	}
+	if err := e.PauseTag(ctx, "kv", false); err != nil {
+		t.Error(err)
 	}
 	if stats := e.Stats()[0]; !stats.Gated || stats.GateShuts == 0 || stats.Host != size {
 		t.Errorf("%+v", stats)

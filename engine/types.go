@@ -33,8 +33,6 @@ type (
 	OutOfMemoryError = alloc.OutOfMemoryError
 	// A ResumeError says how much data Resume left on the host.
 	ResumeError = alloc.ResumeError
-	// A LeftError says how much data a pause left on the card, and why.
-	LeftError = alloc.LeftError
 	// A PolicyError is a policy's fault, from Swap or with Options.Strict.
 	PolicyError = alloc.PolicyError
 )

@@ -228,25 +228,15 @@ CASE(behind_a_gate_spill_moves_what_is_not_anchored) {
   CHECK(all_bytes((uintptr_t)cold, 32 * MiB, 1));
 }
 
-static void *pause_all(void *status) {
-  *(gpupolicy_status *)status = gpupolicy_pause();
-  return NULL;
-}
-
 CASE(nothing_moves_until_the_outermost_leave) {
-  pthread_t other;
-  gpupolicy_status paused;
   OK(gpupolicy_enter()); /* even before the pool is open */
-  OK(gpupolicy_open(OPTIONS(.flags = GPUPOLICY_GATED)));
-  void *ptr = take(REQUEST(.size = 32 * MiB));
+  OK(gpupolicy_open(OPTIONS(.policy = "spill", .limit = "32MiB", .flags = GPUPOLICY_GATED)));
+  void *cold = take(REQUEST(.size = 32 * MiB));
   OK(gpupolicy_enter());
   OK(gpupolicy_leave());
-  OK(pthread_create(&other, NULL, pause_all, &paused));
-  OK(pthread_join(other, NULL));
-  CHECK(paused != GPUPOLICY_OK && find(ptr).host == 0);
+  void *hot = take(REQUEST(.size = 32 * MiB));
+  CHECK(find(cold).host == 0 && find(hot).host == 32 * MiB && stats_have("last_gate_failure"));
   OK(gpupolicy_leave());
-  OK(gpupolicy_pause());
-  CHECK(find(ptr).host == 32 * MiB);
 }
 
 CASE(recorded_streams_are_waited_for) {

@@ -37,6 +37,7 @@ with 1, and the process goes on all the same. Resume again once there is room.`,
 
 func moveCommand(move func(control.Endpoint, context.Context, string) (control.Status, error), done string, cmd *cobra.Command) *cobra.Command {
 	steer := newSteering(cmd, "", cobra.NoFileCompletions)
+	steer.unused = "not " + done
 	tag := cmd.Flags().String("tag", "", "only the blocks with this `tag`")
 	completeFlag(cmd, "tag", cobra.NoFileCompletions)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

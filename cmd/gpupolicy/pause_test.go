@@ -56,7 +56,10 @@ func TestAPausedJobWaitsAtItsGate(t *testing.T) {
 func TestAPausedTagDoesNotHoldTheJob(t *testing.T) {
 	o := newOperator(t)
 	j := o.start(withGate)
+	o.wantOutput([]string{"pause", j.pid}, "not paused; .* allocated nothing yet")
 	j.hold(32, "weights", "ok")
+	_, stderr := o.run(exitBadInput, "pause", j.pid, "--tag", "kv")
+	o.wantLines(stderr, `no live block has the tag "kv"`)
 	j.hold(64, "kv", "ok")
 	o.wantOutput([]string{"pause", j.pid, "--tag", "kv"}, `paused tag "kv" \(64.0 MiB\); holds 32.0 MiB with 96.0 MiB live`)
 	j.order("check", "ok")
@@ -83,7 +86,7 @@ func TestPauseAndResumeSayWhatIsLeft(t *testing.T) {
 }
 
 func TestAJobThatCannotBeMadeQuietKeepsItsData(t *testing.T) {
-	for cause, env := range map[string][]string{"no gate": nil, "gate": {withGate}} {
+	for cause, env := range map[string][]string{"no gate": nil, "could not be made quiet": {withGate}} {
 		o := newOperator(t)
 		j := o.start(env...)
 		j.hold(32, "", "ok")
@@ -91,7 +94,7 @@ func TestAJobThatCannotBeMadeQuietKeepsItsData(t *testing.T) {
 		_, stderr := o.run(exitFailed, "pause", j.pid)
 		o.wantLines(stderr, "32.0 MiB stays on the card: .*"+cause)
 		if env != nil {
-			o.wantOutput([]string{"ps"}, `gate failures [1-9]\d* \(last: .+\)`)
+			o.wantOutput([]string{"ps"}, `gate failures 1 \(last: a call .+\)`)
 		}
 		j.order("leave", "ok")
 		j.order("check", "ok")
@@ -120,8 +123,9 @@ func TestPausesUnderLoadLoseNothing(t *testing.T) {
 	for range 20 {
 		before := j.status().Devices[0].Allocations
 		j.await("went on", func(d control.Device) bool { return d.Allocations > before+8 })
-		if _, err := pool.Pause(t.Context(), ""); err != nil {
-			t.Fatal(err)
+		// What the job allocates meanwhile may be left on the card.
+		if status, err := pool.Pause(t.Context(), ""); status.State != "paused" {
+			t.Fatalf("%s: %v", status.State, err)
 		}
 		if _, err := pool.Resume(t.Context(), ""); err != nil {
 			t.Fatal(err)

@@ -17,11 +17,12 @@ import (
 type steering struct {
 	cmd         *cobra.Command
 	all, asJSON *bool
+	unused      string // what came of it, for a pool that has allocated nothing
 }
 
 // newSteering takes the name of the argument that follows PID, or "" for none.
 func newSteering(cmd *cobra.Command, argument string, complete cobra.CompletionFunc) steering {
-	s := steering{cmd, switchFlag(cmd, "all", "", "every process that has a pool, in place of PID"), jsonFlag(cmd)}
+	s := steering{cmd, switchFlag(cmd, "all", "", "every process that has a pool, in place of PID"), jsonFlag(cmd), "done"}
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		wanted, usage := s.pidArguments(), "a PID or --all"
 		if argument != "" {
@@ -93,7 +94,7 @@ func (s steering) apply(pools []control.Endpoint, change func(control.Endpoint) 
 	out := s.cmd.OutOrStdout()
 	for _, outcome := range outcomes {
 		if outcome.Err == nil && len(outcome.Status.Devices) == 0 {
-			fmt.Fprintf(out, "%v: done; it runs %s and has allocated nothing yet\n", outcome.Endpoint, units.Plain(outcome.Status.Policy.Name))
+			fmt.Fprintf(out, "%v: %s; it runs %s and has allocated nothing yet\n", outcome.Endpoint, s.unused, units.Plain(outcome.Status.Policy.Name))
 		}
 		for _, device := range outcome.Status.Devices {
 			fmt.Fprintf(out, "%v, gpu %d: %s\n", outcome.Endpoint, device.Device, units.Plain(describe(outcome.Endpoint.PID, device)))

@@ -120,8 +120,8 @@ def pause(tag: str | None = None, *, discard: bool = False) -> AbstractContextMa
     With `discard` the tag's contents are not saved: using its blocks before `resume` is a
     fault, and afterwards they hold zeros.
 
-    Except under `gpupolicy run`, no other thread may submit GPU work during this call or
-    `resume`. As `with pause():` it resumes at the end of the block.
+    No other thread may submit GPU work during this call or `resume`. As `with pause():`
+    it resumes at the end of the block.
     """
     if not isinstance(discard, bool):  # "false" must not cost the data
         raise TypeError(f"discard must be True or False, not {type(discard).__name__}")
