@@ -98,6 +98,7 @@ func TestTheGateNeverShutsDuringACapture(t *testing.T) {
 	r.must(r.BeginCapture(1)) // on another card
 	r.clock.Advance(time.Minute)
 	leftOf(t, r.Suspend(background, ""), "capture")
+	r.must(r.Unsuspend(background, ""))
 	equal(t, "the gate's shuts", r.stats().GateShuts, 0)
 	r.must(r.EndCapture(1))
 }
@@ -130,6 +131,19 @@ func TestASuspendedProgramWaitsUntilResumedInterruptedOrEnding(t *testing.T) {
 			r.expect(b, 1)
 		})
 	}
+}
+
+func TestASuspendedProgramsNewBlocksStartOnTheHost(t *testing.T) {
+	r := newGatedRig(t, gibCard, spilling())
+	r.must(r.Free(r.bytes(256*MiB), 0))
+	r.bytes(64 * MiB)
+	var late alloc.Block
+	r.onCopy = func() { r.onCopy, late = nil, r.bytes(32*MiB) }
+	r.must(r.Suspend(background, ""))
+	later := r.bytes(5 * KiB)
+	equal(t, "held", r.stats().Held, 0)
+	r.must(r.Unsuspend(background, ""))
+	equal(t, "host", r.onHost(late)+r.onHost(later), 0)
 }
 
 func TestTheGateStaysShutWhileDataCannotBeMapped(t *testing.T) {

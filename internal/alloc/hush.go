@@ -148,15 +148,20 @@ func (p *pool) whileStill(ctx context.Context, moves func() error) error {
 	if err := p.awaitMover(ctx); err != nil {
 		return err
 	}
-	for _, m := range p.fences.cutAll() {
-		p.fences.finish(m.lane, m.epoch)
-	}
-	p.catchUp()
+	p.passFences()
 	ran, err := p.withTurn(moves)
 	if !ran {
 		return errCaptureGoingOn
 	}
 	return err
+}
+
+// passFences is for a quiet program, in which no fence has any work behind it.
+func (p *pool) passFences() {
+	for _, m := range p.fences.cutAll() {
+		p.fences.finish(m.lane, m.epoch)
+	}
+	p.catchUp()
 }
 
 // reopen lets go of the gate, once nothing needs it shut and all live data is at its address.

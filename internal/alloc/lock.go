@@ -27,7 +27,7 @@ import (
 func (p *pool) unlock() {
 	p.ranges.tidy()
 	p.direct = p.device != nil && !p.closed && p.advisor.fault == nil && len(p.mover.unmapped) == 0 &&
-		p.restoreDue == 0 && p.live >= p.restoreBelow
+		p.restoreDue == 0 && p.live >= p.restoreBelow && !p.latch.suspended
 	if p.device != nil && !p.closed {
 		p.over = p.budget.excess() > 0
 		p.scheduleChores()

@@ -231,6 +231,8 @@ func (p *pool) copyAndSwitch(ready []*transfer, what move) error {
 		case !t.hasData || switchErr != nil || stopped || t.abandoned():
 			p.pages.putSpare(t.to)
 		case what.shadowOnly:
+			// Closing the window now spares the eviction that call.
+			p.outside(func() { switchErr = p.pages.closeWindow(t.from) })
 			p.shadows.add(t.from, t.to)
 		default:
 			switchErr = p.switchPage(t, what.unmapped || what.thenSleep)

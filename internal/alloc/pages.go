@@ -154,6 +154,14 @@ func (ps *pageStore) released(pg *page, err error) {
 
 // releasePage touches only the page, so it needs no lock. It can be called again after a failure.
 func (ps *pageStore) releasePage(pg *page) error {
+	if err := ps.closeWindow(pg); err != nil {
+		return err
+	}
+	return ps.device.ReleasePage(pg.handle)
+}
+
+// closeWindow needs no lock either.
+func (ps *pageStore) closeWindow(pg *page) error {
 	if pg.windowMapped {
 		if err := ps.device.Unmap(pg.window, pg.class.bytes()); err != nil {
 			return err
@@ -166,7 +174,7 @@ func (ps *pageStore) releasePage(pg *page) error {
 		}
 		pg.window = 0
 	}
-	return ps.device.ReleasePage(pg.handle)
+	return nil
 }
 
 // persist tries a call a few times: for those whose failure would leak memory or strand data.

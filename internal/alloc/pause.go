@@ -72,6 +72,12 @@ func (p *pool) park(tag string) {
 	}
 }
 
+func (p *pool) unpark(tag string) {
+	for _, s := range p.blocksTagged(tag) {
+		s.marks &^= parked
+	}
+}
+
 // whenIdle runs moves once no work touches any page, and no other move is in flight.
 func (p *pool) whenIdle(ctx context.Context, moves func() error) error {
 	if err := ctx.Err(); err != nil {
@@ -168,9 +174,7 @@ func (p *pool) resume(ctx context.Context, tag string) error {
 // The caller has the turn, and no work touches the rest.
 func (p *pool) bringBackPaused(tag string, stays func(*span) bool) error {
 	p.record(Step{Kind: StepResume, Tag: tag})
-	for _, s := range p.blocksTagged(tag) {
-		s.marks &^= parked
-	}
+	p.unpark(tag)
 	if p.latch.suspended {
 		return nil // the operator's pause outlasts the program's
 	}

@@ -82,9 +82,11 @@ func (p *pool) serve(ctx context.Context, r *request) (Block, error) {
 		if err := p.prepare(ctx, r); err != nil {
 			return Block{}, err
 		}
-		s := p.takeCached(&r.Request, &r.binding)
+		var s *span
 		var err error
-		if s == nil {
+		if p.keepsOffTheCard(r) {
+			s, err = p.backOnHost(ctx, r)
+		} else if s = p.takeCached(&r.Request, &r.binding); s == nil {
 			p.budget.marginLifted = r.intoMargin
 			s, err = p.attempt(ctx, r)
 			p.budget.marginLifted = false

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
 // This file takes memory from a program that has not offered it, and says why any stays.
@@ -34,6 +35,14 @@ func (e *Engine) Unsuspend(ctx context.Context, tag string) error {
 	return e.eachOpen(AllDevices, func(p *pool) error { return p.unsuspend(ctx, tag) })
 }
 
+// keepsOffTheCard reports whether a new block should start on the host, since the operator has taken the card away.
+// An allocation does not pass the gate, and making it wait would put it out of an interrupt's reach.
+func (p *pool) keepsOffTheCard(r *request) bool {
+	return p.latch.suspended && r.refusals == 0 && r.account.overspent(r.Size) == nil &&
+		r.account.placement != wire.PlaceDevice && r.account.placement != wire.PlaceAsk &&
+		p.obtainable(OnHost) >= r.size+r.arena.class.bytes()
+}
+
 func (p *pool) suspend(ctx context.Context, tag string) error {
 	if !p.hasHostPages() {
 		return p.left(p.pages.counts[OnDevice].inUse(), errNoHostPages)
@@ -49,10 +58,12 @@ func (p *pool) suspend(ctx context.Context, tag string) error {
 		p.record(Step{Kind: StepPause, Tag: tag})
 		what.runs = p.ranges.runsWhere(at(OnDevice), func(s *span) bool { return !s.hasTag(tag) || (cause != nil && !s.movesUngated()) })
 		p.park(tag)
-		// The program may be using a failed move's pages, so it is held even then.
 		p.latch.suspended = p.latch.suspended || what.unmapped
 		_, err := p.carryOut(what)
-		if tag == "" {
+		if tag == "" && !p.closed {
+			if cause == nil {
+				p.passFences() // of what other threads have freed meanwhile
+			}
 			p.releaseInTurns(OnDevice, p.floor())
 			p.trim()
 		}
@@ -111,10 +122,14 @@ func (p *pool) leftBySuspend(ctx context.Context, tag string, cause error) error
 }
 
 func (p *pool) unsuspend(ctx context.Context, tag string) error {
-	unhush, cause := p.hush(ctx)
 	if tag == "" {
 		defer p.letProgramGo()
 	}
+	if !p.mover.busy() && !p.parked() && len(p.ranges.runsWhere(at(OnHost), func(s *span) bool { return !s.hasTag(tag) })) == 0 {
+		p.unpark(tag)
+		return nil // with nothing to bring back, the program need not be disturbed
+	}
+	unhush, cause := p.hush(ctx)
 	if cause != nil && !errors.Is(cause, errNoGate) {
 		return p.named(cause)
 	}
