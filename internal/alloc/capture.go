@@ -13,6 +13,13 @@ func (e *Engine) BeginCapture(device int) error {
 	if err != nil {
 		return err
 	}
+	if e.gate.Gate != nil {
+		// Nothing can come back during the capture. A closed engine fails below.
+		_ = e.eachOpen(AllDevices, func(p *pool) error {
+			p.wakeUp()
+			return nil
+		})
+	}
 	err = p.locked(func(p *pool) error {
 		if p.device != nil {
 			p.fences.pollLanes() // the last chance to record events, without which the cache is out of reach

@@ -43,9 +43,15 @@ type gatedRig struct {
 
 func newGatedRig(t tester, card simgpu.Card, policy alloc.Policy) *gatedRig {
 	t.Helper()
+	return newGatedRigOn(t, simgpu.New(card), policy)
+}
+
+// newGatedRigOn remembers words only of the first card.
+func newGatedRigOn(t tester, driver *simgpu.Driver, policy alloc.Policy) *gatedRig {
+	t.Helper()
 	r := &gatedRig{gate: &handGate{}, words: map[alloc.Page]map[uint64]uint64{}}
 	wrap := func(driver alloc.Driver) alloc.Driver { return rememberingDriver{driver, r} }
-	r.rig = newWiredRig(t, simgpu.New(card), alloc.Options{Policy: policy}, wrap, alloc.Wiring{Alternatives: alternatives, Gate: r.gate})
+	r.rig = newWiredRig(t, driver, alloc.Options{Policy: policy}, wrap, alloc.Wiring{Alternatives: alternatives, Gate: r.gate})
 	return r
 }
 
@@ -56,8 +62,8 @@ type rememberingDriver struct {
 
 func (d rememberingDriver) Open(ordinal int) (alloc.Device, error) {
 	device, err := d.Driver.Open(ordinal)
-	if err != nil {
-		return nil, err
+	if err != nil || ordinal != 0 {
+		return device, err
 	}
 	return rememberingDevice{device, device.(gpu.WorkMarker), d.rig}, nil
 }

@@ -46,6 +46,8 @@ type latch struct {
 	// After a failure, only the operator tries again before restUntil, or before blocker's work has ended.
 	restUntil time.Duration
 	blocker   gpu.WorkMark
+	// After a shutting in which nothing moved, timers leave the gate open until vainUntil.
+	vainUntil time.Duration
 }
 
 func (p *pool) gated() bool { return p.engine.gate.Gate != nil }
@@ -167,10 +169,15 @@ func (p *pool) passFences() {
 // reopen lets go of the gate, once nothing needs it shut and all live data is at its address.
 func (p *pool) reopen() {
 	l := &p.latch
-	if !l.held || l.users > 0 || l.asleep || l.suspended {
+	ending := p.engine.background.Err() != nil
+	if ending { // nothing would hear of the work that arrives
+		l.asleep, l.suspended = false, false
+	}
+	// A move may have absent pages, and calls this again as it ends.
+	if !l.held || l.users > 0 || l.asleep || l.suspended || p.mover.busy() {
 		return
 	}
-	if !p.closed && !p.readyForWork() && p.engine.background.Err() == nil {
+	if !p.closed && !p.readyForWork() && !ending {
 		p.schedule(&l.reopening, choreDelay, p.reopen)
 		return
 	}
@@ -181,9 +188,6 @@ func (p *pool) reopen() {
 
 // readyForWork maps what live data is unmapped, and reports false if that is worth trying again.
 func (p *pool) readyForWork() bool {
-	if p.mover.busy() {
-		return false // it may be using the quiet, or have absent pages
-	}
 	err := p.mover.mapAbsent()
 	if err == nil {
 		return true

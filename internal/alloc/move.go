@@ -41,6 +41,7 @@ func (p *pool) withTurn(moves func() error) (ran bool, err error) {
 	defer func() {
 		close(p.mover.done)
 		p.mover.done = nil
+		p.reopen()
 	}()
 	if err = moves(); p.closed {
 		err = ErrClosed
@@ -60,6 +61,8 @@ type move struct {
 	unmapped, thenSleep bool
 	// shadowOnly keeps the copies as shadows, and changes no address. Work may touch the runs.
 	shadowOnly bool
+	// noTrade takes only free room for new pages, and gives up no cache of the other size.
+	noTrade bool
 	// stop is asked between pages, and may be nil.
 	stop func() bool
 }
@@ -177,7 +180,7 @@ func (p *pool) createForMove(list []*page, what move, class sizeClass, count int
 	if what.forPause {
 		hostCap, room = p.budget.mostPinned(), func() int64 { return int64(p.budget.hostSpare()) }
 	}
-	if lacking := int64(class.times(count)) - room(); lacking > 0 && p.pages.counts[where].cached[class.other()] > 0 {
+	if lacking := int64(class.times(count)) - room(); lacking > 0 && !what.noTrade && p.pages.counts[where].cached[class.other()] > 0 {
 		p.releaseCache(release{where: where, size: uint64(lacking), classes: []sizeClass{class.other()}, atLeast: true, forced: true})
 	}
 	left := min(count, int(max(room(), 0)>>class.shift()))

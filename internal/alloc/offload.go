@@ -31,7 +31,7 @@ func (p *pool) graphRuns(from Location) []run {
 		return nil
 	}
 	return p.ranges.runsWhere(at(from), func(s *span) bool {
-		return !s.region.arena.reserved || (s.kind == liveSpan && s.staysAt(from))
+		return !s.region.arena.reserved || (s.kind == liveSpan && (s.staysAt(from) || (from == OnHost && s.paused())))
 	})
 }
 
@@ -59,7 +59,8 @@ func (p *pool) moveChosen(ctx context.Context, what move, size uint64) (moved ui
 
 // moveBehindGate hushes the program for moveChosen. Unless hushed, nothing was tried.
 func (p *pool) moveBehindGate(ctx context.Context, what move, size uint64) (moved uint64, hushed bool, err error) {
-	if !p.mayHush() {
+	disturbs := ctx == p.engine.background && !p.latch.still
+	if !p.mayHush() || (disturbs && p.now < p.latch.vainUntil) {
 		return 0, false, nil
 	}
 	unhush, err := p.hush(ctx)
@@ -72,6 +73,8 @@ func (p *pool) moveBehindGate(ctx context.Context, what move, size uint64) (move
 	defer unhush()
 	if moved, err = p.moveChosen(ctx, what, size); errors.Is(err, errCaptureGoingOn) {
 		err = nil
+	} else if disturbs && moved == 0 && !what.calledOff() {
+		p.latch.vainUntil = p.now + maxShutRest
 	}
 	return moved, true, err
 }

@@ -63,18 +63,18 @@ func (p *pool) blocksTagged(tag string) (blocks []*span) {
 }
 
 // park keeps ticks from bringing a tag's blocks back.
-func (p *pool) park(tag string) {
+func (p *pool) park(tag string, by marks) {
 	if tag == "" && p.gated() {
 		return // the whole pool's state does that
 	}
 	for _, s := range p.blocksTagged(tag) {
-		s.marks |= parked
+		s.marks |= by
 	}
 }
 
-func (p *pool) unpark(tag string) {
+func (p *pool) unpark(tag string, by marks) {
 	for _, s := range p.blocksTagged(tag) {
-		s.marks &^= parked
+		s.marks &^= by
 	}
 }
 
@@ -126,7 +126,7 @@ func (p *pool) pause(ctx context.Context, tag string, discard bool) error {
 			if tag == "" {
 				p.quiet.paused = true
 			} else {
-				p.park(tag)
+				p.park(tag, parked)
 			}
 			p.record(Step{Kind: StepPause, Tag: tag})
 			moved, err := p.carryOut(move{runs: runs, to: OnHost, forPause: true, release: true})
@@ -160,7 +160,7 @@ func (p *pool) resume(ctx context.Context, tag string) error {
 		}
 		// Discarded blocks come first: unlike the others, they are unusable until they have pages.
 		unfilled := p.refill(tag)
-		err := p.bringBackPaused(tag, nil)
+		err := p.bringBackPaused(tag, parked, nil)
 		if unfilled != nil {
 			return unfilled
 		}
@@ -172,13 +172,13 @@ func (p *pool) resume(ctx context.Context, tag string) error {
 
 // bringBackPaused moves what a pause of the tag left on the host, but for the pages of spans that stay.
 // The caller has the turn, and no work touches the rest.
-func (p *pool) bringBackPaused(tag string, stays func(*span) bool) error {
+func (p *pool) bringBackPaused(tag string, by marks, stays func(*span) bool) error {
 	p.record(Step{Kind: StepResume, Tag: tag})
-	p.unpark(tag)
-	if p.latch.suspended {
-		return nil // the operator's pause outlasts the program's
+	p.unpark(tag, by)
+	if p.latch.suspended || (by == taken && p.quiet.paused) {
+		return nil // neither the program nor the operator can end the other's pause
 	}
-	skipped := func(s *span) bool { return !s.hasTag(tag) || (stays != nil && stays(s)) }
+	skipped := func(s *span) bool { return !s.hasTag(tag) || s.paused() || (stays != nil && stays(s)) }
 	runs := p.ranges.runsWhere(movedByPause, skipped)
 	size := totalSize(runs)
 	moved, err := p.carryOut(move{runs: runs, to: OnDevice})

@@ -138,20 +138,21 @@ func firstPages(runs []run, size uint64, atLeast bool) []run {
 // appendLiveRuns counts a page that blocks share as the youngest one's, so that
 // moving an old block never drags a younger one along.
 func (r *region) appendLiveRuns(runs []run, from Location) []run {
-	owners, held := make([]*span, len(r.slots)), make([]bool, len(r.slots))
+	owners, held, wanted := make([]*span, len(r.slots)), make([]bool, len(r.slots)), make([]bool, len(r.slots))
 	for s := r.first; s != nil; s = s.next {
 		if s.kind != liveSpan {
 			continue
 		}
 		for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
 			held[i] = held[i] || s.staysAt(from)
+			wanted[i] = wanted[i] || from == OnDevice || !s.paused()
 			if owners[i] == nil || s.born > owners[i].born {
 				owners[i] = s
 			}
 		}
 	}
 	for i, s := range owners {
-		if s == nil || held[i] || r.slots[i].page == nil || r.slots[i].where != from || r.slots[i].state != settled {
+		if !wanted[i] || held[i] || r.slots[i].page == nil || r.slots[i].where != from || r.slots[i].state != settled {
 			continue
 		}
 		if last := len(runs) - 1; last >= 0 && runs[last].span == s && runs[last].hi == r.addrOf(i) {

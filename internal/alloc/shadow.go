@@ -62,7 +62,7 @@ func (p *pool) shadow(size uint64) error {
 	if !p.idleness.idle || p.shadows.bytes >= size || !p.hasHostPages() {
 		return nil
 	}
-	what := move{to: OnHost, shadowOnly: true, stop: func() bool { return p.disturbed(passed) }}
+	what := move{to: OnHost, shadowOnly: true, noTrade: true, stop: func() bool { return p.disturbed(passed) }}
 	runs := firstPages(p.movable(OnDevice), size, true)
 	if p.unshadowed(runs) == [2]int{} {
 		return nil
@@ -129,7 +129,7 @@ func (p *pool) keepHost(size uint64) error {
 
 // stockHost adds up to count spare host pages, each ready to be copied onto.
 func (p *pool) stockHost(class sizeClass, count int, stop func() bool) error {
-	what := move{to: OnHost, stop: stop}
+	what := move{to: OnHost, noTrade: true, stop: stop}
 	for ; count > 0 && p.engine.background.Err() == nil; count-- {
 		made, err := p.createForMove(nil, what, class, 1)
 		if len(made) == 0 {

@@ -24,7 +24,8 @@ type marks uint8
 
 const (
 	anchored  marks = 1 << iota // its pages never move
-	parked                      // its tag is paused, so only a resume brings it back
+	parked                      // the program has paused its tag, so only its resume brings it back
+	taken                       // the same, by the operator
 	discarded                   // it may lack pages, and is cleared at a resume
 )
 
@@ -95,10 +96,12 @@ func (s *span) slots() []slot { return s.region.between(s.addr, s.end()) }
 // staysAt reports whether a live block keeps its pages at a Location, even while the program is quiet.
 func (s *span) staysAt(where Location) bool {
 	if where == OnHost {
-		return s.pins > 0 || s.marks != 0 || s.account.placement == wire.PlaceHost
+		return s.pins > 0 || s.marks&(anchored|discarded) != 0 || s.account.placement == wire.PlaceHost
 	}
 	return s.pins > 0 || s.marks&anchored != 0 || s.account.placement == wire.PlaceDevice
 }
+
+func (s *span) paused() bool { return s.marks&(parked|taken) != 0 }
 
 // movesUngated reports whether a span may move while the program works.
 func (s *span) movesUngated() bool {

@@ -16,13 +16,13 @@ import (
 // Suspend is a pause that the program has not asked for, of one tag or with "" of everything.
 // After the second kind its work waits at the gate until Unsuspend. What cannot leave is a *LeftError.
 func (e *Engine) Suspend(ctx context.Context, tag string) error {
-	found := false
+	found, interrupts := false, e.gate.interrupts.Load()
 	err := e.eachOpen(AllDevices, func(p *pool) error {
 		if tag != "" && len(p.blocksTagged(tag)) == 0 {
 			return nil
 		}
 		found = true
-		return p.suspend(ctx, tag)
+		return p.suspend(ctx, tag, func() bool { return e.gate.interrupts.Load() != interrupts })
 	})
 	if err == nil && tag != "" && !found {
 		return invalid.Errorf("no live block has the tag %q", tag)
@@ -30,7 +30,8 @@ func (e *Engine) Suspend(ctx context.Context, tag string) error {
 	return err
 }
 
-// Unsuspend undoes Suspend. What finds no room is a *ResumeError, and the program goes on all the same.
+// Unsuspend undoes Suspend, but no pause of the program's own.
+// What finds no room is a *ResumeError, and the program goes on all the same.
 func (e *Engine) Unsuspend(ctx context.Context, tag string) error {
 	return e.eachOpen(AllDevices, func(p *pool) error { return p.unsuspend(ctx, tag) })
 }
@@ -43,13 +44,12 @@ func (p *pool) keepsOffTheCard(r *request) bool {
 		p.obtainable(OnHost) >= r.size+r.arena.class.bytes()
 }
 
-func (p *pool) suspend(ctx context.Context, tag string) error {
+func (p *pool) suspend(ctx context.Context, tag string, interrupted func() bool) error {
 	if !p.hasHostPages() {
 		return p.left(p.pages.counts[OnDevice].inUse(), errNoHostPages)
 	}
-	interrupts := p.engine.gate.interrupts.Load()
 	what := move{to: OnHost, forPause: true, release: true, unmapped: tag == "" && p.gated()}
-	what.stop = func() bool { return ctx.Err() != nil || p.engine.gate.interrupts.Load() != interrupts }
+	what.stop = func() bool { return ctx.Err() != nil || interrupted() }
 	unhush, cause := p.hush(ctx)
 	if cause != nil && !errors.Is(cause, errNoGate) {
 		return p.leftBySuspend(ctx, tag, cause)
@@ -57,7 +57,7 @@ func (p *pool) suspend(ctx context.Context, tag string) error {
 	moves := func() error {
 		p.record(Step{Kind: StepPause, Tag: tag})
 		what.runs = p.ranges.runsWhere(at(OnDevice), func(s *span) bool { return !s.hasTag(tag) || (cause != nil && !s.movesUngated()) })
-		p.park(tag)
+		p.park(tag, taken)
 		p.latch.suspended = p.latch.suspended || what.unmapped
 		_, err := p.carryOut(what)
 		if tag == "" && !p.closed {
@@ -72,7 +72,7 @@ func (p *pool) suspend(ctx context.Context, tag string) error {
 	var err error
 	if cause == nil {
 		err = p.whileStill(ctx, moves)
-		if p.engine.gate.interrupts.Load() != interrupts {
+		if interrupted() {
 			p.latch.suspended, cause = false, errors.New("the program was interrupted")
 		}
 		unhush()
@@ -125,8 +125,8 @@ func (p *pool) unsuspend(ctx context.Context, tag string) error {
 	if tag == "" {
 		defer p.letProgramGo()
 	}
-	if !p.mover.busy() && !p.parked() && len(p.ranges.runsWhere(at(OnHost), func(s *span) bool { return !s.hasTag(tag) })) == 0 {
-		p.unpark(tag)
+	if !p.mover.busy() && !p.latch.suspended && len(p.ranges.runsWhere(at(OnHost), func(s *span) bool { return !s.hasTag(tag) })) == 0 {
+		p.unpark(tag, taken)
 		return nil // with nothing to bring back, the program need not be disturbed
 	}
 	unhush, cause := p.hush(ctx)
@@ -135,9 +135,9 @@ func (p *pool) unsuspend(ctx context.Context, tag string) error {
 	}
 	moves := func() error {
 		if tag == "" {
-			p.latch.suspended, p.latch.asleep, p.quiet.paused = false, false, false
+			p.latch.suspended, p.latch.asleep = false, false
 		}
-		return p.bringBackPaused(tag, func(s *span) bool { return cause != nil && !s.movesUngated() })
+		return p.bringBackPaused(tag, taken, func(s *span) bool { return cause != nil && !s.movesUngated() })
 	}
 	if cause != nil {
 		return p.namedUnlessResume(p.whenEvictableIdle(ctx, moves))

@@ -1,7 +1,6 @@
 package alloc
 
 import (
-	"context"
 	"slices"
 	"time"
 )
@@ -56,9 +55,8 @@ func (e *Engine) StopTicks() {
 	}
 	// Nothing would wake a sleeping pool any more. A closed one has let go already.
 	_ = e.eachOpen(AllDevices, func(p *pool) error {
-		err := p.awaitMover(context.Background())
 		p.letProgramGo()
-		return err
+		return nil
 	})
 }
 
