@@ -28,7 +28,7 @@ typedef struct gate_traffic {
 
 typedef struct gate_table {
   /* Comes first, and once. False if the gate is off: only contexts and anchors are then reported.
-   * Driver calls from the library that holds *hooks bypass the gate. */
+   * Driver calls from the core, which holds *hooks, bypass the gate. */
   bool (*connect)(const gate_hooks *hooks);
   /* Stops new calls, and leaves the wait for those inside to the caller. False if it cannot. */
   bool (*shut)(void);

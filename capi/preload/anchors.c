@@ -8,9 +8,9 @@ CUresult anchor(CUdeviceptr address, size_t size) {
 }
 
 /* A block stays anchored if the driver refuses: callers go on without SYNC_MEMOPS, for one. */
-#define ANCHORING(address, size, ...)                               \
-  ({                                                                \
-    CUresult anchored = anchor(address, size);                      \
+#define ANCHORING(address, size, ...)                                 \
+  ({                                                                  \
+    CUresult anchored = anchor(address, size);                        \
     anchored != CUDA_SUCCESS ? anchored : GATED(DRIVER(__VA_ARGS__)); \
   })
 

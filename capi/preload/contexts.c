@@ -20,7 +20,8 @@ static CUcontext active_primary(CUdevice device) {
   if (devices[device].primary) return devices[device].primary;
   if (DRIVER(cuDevicePrimaryCtxRetain, &primary, device) != CUDA_SUCCESS) return NULL;
   DRIVER(cuDevicePrimaryCtxRelease_v2, device);
-  return devices[device].primary = primary;
+  devices[device].primary = primary;
+  return primary;
 }
 
 static bool place_of_context(CUcontext context, place *found) {

@@ -49,7 +49,8 @@ static bool forget(CUcontext context) {
   bool known = false;
   if (!context || in_forked_child()) return false;
   pthread_mutex_lock(&reporting);
-  for (entry *e = entries; e; e = e->next) known |= atomic_compare_exchange_strong(&e->context, &(CUcontext){context}, NULL);
+  for (entry *e = entries; e; e = e->next)
+    known |= atomic_compare_exchange_strong(&e->context, &(CUcontext){context}, NULL);
   pthread_mutex_unlock(&reporting);
   const gate_hooks *hooks = core_hooks;
   if (known && hooks) hooks->forget_context((uintptr_t)context);
@@ -62,13 +63,13 @@ static CUresult after_create(CUresult result, CUcontext *context) {
   return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-#define CREATE(symbol, context, ...)                                  \
-  ({                                                                  \
-    CUresult result;                                                  \
-    room_guess guess = {.device = device};                            \
-    do result = DRIVER(symbol, context, __VA_ARGS__);                 \
-    while (guessed_room(result, &guess));                             \
-    after_create(result, context);                                    \
+#define CREATE(symbol, context, ...)                  \
+  ({                                                  \
+    CUresult result;                                  \
+    room_guess guess = {.device = device};            \
+    do result = DRIVER(symbol, context, __VA_ARGS__); \
+    while (guessed_room(result, &guess));             \
+    after_create(result, context);                    \
   })
 
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device) {
@@ -83,13 +84,13 @@ CUresult cuCtxCreate_v4(CUcontext *context, void *parameters, unsigned flags, CU
   return CREATE(cuCtxCreate_v4, context, parameters, flags, device);
 }
 
-#define DESTROY(symbol, context)                                                        \
-  ({                                                                                    \
-    bool known = forget(context);                                                       \
+#define DESTROY(symbol, context)                                                       \
+  ({                                                                                   \
+    bool known = forget(context);                                                      \
     if (context) note((core_event){CORE_CONTEXT_GONE, .context = (uintptr_t)context}); \
-    CUresult result = DRIVER(symbol, context);                                          \
-    if (result != CUDA_SUCCESS && known) remember(context);                             \
-    result;                                                                             \
+    CUresult result = DRIVER(symbol, context);                                         \
+    if (result != CUDA_SUCCESS && known) remember(context);                            \
+    result;                                                                            \
   })
 
 CUresult cuCtxDestroy(CUcontext context) { return DESTROY(cuCtxDestroy, context); }

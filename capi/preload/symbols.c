@@ -71,11 +71,15 @@ static int find_extent(struct dl_phdr_info *file, size_t size, void *data) {
   return 1;
 }
 
-static void measure(extent *e, const void *address) { dl_iterate_phdr(find_extent, &(extent_search){(uintptr_t)address, e}); }
+static void measure(extent *e, const void *address) {
+  dl_iterate_phdr(find_extent, &(extent_search){(uintptr_t)address, e});
+}
 
 void exempt_core(const void *address) { measure(&core_extent, address); }
 
-bool is_exempt_code(const void *address) { return is_within(&driver_extent, address) || is_within(&core_extent, address); }
+bool is_exempt_code(const void *address) {
+  return is_within(&driver_extent, address) || is_within(&core_extent, address);
+}
 
 /* Threads that race here store the same values. The handle stays open, so they stay valid. */
 static bool bind_driver(int flags) {

@@ -95,9 +95,9 @@ CASE(every_way_to_a_call_is_gated) {
   for (size_t i = 0; i < sizeof listed / sizeof *listed; i++) {
     CHECK(from_driver(listed[i]) == dlsym(RTLD_DEFAULT, listed[i]));
   }
-  const char *held[] = {"cuGraphLaunch_ptsz", "cuMemcpyDtoH_v2_ptds", "cuMemsetD8Async", "cuStreamWaitValue32_v2",
-                        "cuStreamBatchMemOp", "cuGraphKernelNodeSetParams_v2", "cuTexObjectCreate", "cuMemSetAccess",
-                        "cuMemcpyOfTomorrow"};
+  const char *held[] = {"cuGraphLaunch_ptsz",     "cuMemcpyDtoH_v2_ptds", "cuMemsetD8Async",
+                        "cuStreamWaitValue32_v2", "cuStreamBatchMemOp",   "cuGraphKernelNodeSetParams_v2",
+                        "cuTexObjectCreate",      "cuMemSetAccess",       "cuMemcpyOfTomorrow"};
   for (size_t i = 0; i < sizeof held / sizeof *held; i++) CHECK(((any_call *)from_driver(held[i]))());
   CHECK(((any_call *)by_address("cuLaunchKernelEx", 12000))());
   CHECK(by_address("cuLaunchKernelEx", 12000) == by_address("cuLaunchKernelEx", 12000));
@@ -124,7 +124,8 @@ IN_DRIVER(check_arguments) {
 CASE(arguments_and_results_are_kept) {
   inside_driver = check_arguments;
   int (*longest)(uint64_t, ...) = from_driver("cuTensorMapEncodeIm2colWide");
-  CHECK(longest(~0ul, ~1ul, ~2ul, ~3ul, ~4ul, ~5ul, ~6ul, ~7ul, ~8ul, ~9ul, ~10ul, ~11ul, ~12ul, ~13ul, ~14ul, ~15ul) == 719);
+  CHECK(longest(~0ul, ~1ul, ~2ul, ~3ul, ~4ul, ~5ul, ~6ul, ~7ul, ~8ul, ~9ul, ~10ul, ~11ul, ~12ul, ~13ul, ~14ul, ~15ul) ==
+        719);
 }
 
 CASE(traffic_counts_from_the_start) {

@@ -66,13 +66,13 @@ static void fill_the_card(void) {
   fakecuda_set("outside", 1024 * MiB - fakecuda_get("device_bytes", 0));
 }
 
-#define GETS_ROOM(symbol, call)                                    \
-  do {                                                             \
-    fill_the_card();                                               \
-    fakecuda_fail(symbol, 1, 1, CUDA_ERROR_OUT_OF_MEMORY);         \
-    OK(call);                                                      \
+#define GETS_ROOM(symbol, call)                                     \
+  do {                                                              \
+    fill_the_card();                                                \
+    fakecuda_fail(symbol, 1, 1, CUDA_ERROR_OUT_OF_MEMORY);          \
+    OK(call);                                                       \
     CHECK(fakecuda_get("faults", 0) && totals(0).held < 128 * MiB); \
-    fakecuda_set("outside", 0);                                    \
+    fakecuda_set("outside", 0);                                     \
   } while (0)
 
 CASE(refused_calls_get_room) {
