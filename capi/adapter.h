@@ -20,8 +20,7 @@ gpupolicy_status gpupolicy_adapter_release_graph_after_work(int device, uint64_t
 /* Waits for all the work queued on a device. During a capture it fails at once. */
 gpupolicy_status gpupolicy_adapter_wait_for_work(int device);
 
-/* Says that a stream may be under a capture whose end the caller will not see. The pool
- * looks at it from the calling thread, so it also learns if the null stream is a green context's. */
+/* Says that a stream may be under a capture whose end the caller will not see. */
 gpupolicy_status gpupolicy_adapter_notice_capture(int device, void *stream);
 
 /* Sets the framework's own limit, which holds beside the operator's. 0 lifts it. */

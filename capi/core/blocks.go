@@ -102,7 +102,7 @@ func coreAct(action C.core_action, device C.int, first, second C.uint64_t, messa
 	switch action {
 	case C.CORE_RECORD_STREAM, C.CORE_PIN, C.CORE_UNPIN, C.CORE_ANCHOR, C.CORE_FREE_AFTER_WORK:
 		return status(actOnBlock(action, device, first, second), message)
-	case C.CORE_STREAM_DONE, C.CORE_TRIM, C.CORE_RESET_PEAKS:
+	case C.CORE_STREAM_DONE, C.CORE_TRIM, C.CORE_RESET_PEAKS, C.CORE_SHOW_STREAM:
 		if current.Load() == nil { // nothing to do, and no reason to settle the options
 			return C.GPUPOLICY_OK
 		}
@@ -169,6 +169,8 @@ func actOnDevice(pool *embedding.Pool, action C.core_action, device int, argumen
 		pool.Discharge(device, uint64(argument))
 	case C.CORE_RESET_PEAKS:
 		pool.ResetPeaks(device)
+	case C.CORE_SHOW_STREAM:
+		return pool.ShowNullStream(device)
 	default:
 		return fmt.Errorf("unknown action %d", action)
 	}

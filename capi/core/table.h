@@ -46,6 +46,7 @@ typedef enum core_action {
   CORE_PAUSE,
   CORE_RESUME,
   CORE_RESET_PEAKS,
+  CORE_SHOW_STREAM, /* the calling thread's null stream */
   CORE_CHARGE,    /* size */
   CORE_DISCHARGE, /* size */
 

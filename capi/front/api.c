@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "calls.h"
+#include "green.h"
 
 const char *gpupolicy_error(void) { return last_error(); }
 
@@ -186,6 +187,7 @@ gpupolicy_status gpupolicy_alloc(const gpupolicy_request *given, void **ptr) {
     has_allocated = true;
     ensure_context(request.device);
   }
+  if (address) show_null_stream(request.device, given->stream);
   *ptr = (void *)(uintptr_t)address;
   return GPUPOLICY_OK;
 }
@@ -203,11 +205,13 @@ gpupolicy_status gpupolicy_free(int device, void *ptr, void *stream) {
   if (!ptr) return GPUPOLICY_OK;
   gpupolicy_status status = core_load(&core);
   if (status != GPUPOLICY_OK) return unless_forked(status);
+  show_null_stream(device, stream);
   return CORE_CALL(core->free, device, (uintptr_t)ptr, (uintptr_t)stream);
 }
 
 gpupolicy_status gpupolicy_record_stream(int device, void *ptr, void *stream) {
   if (!ptr) return GPUPOLICY_OK;
+  show_null_stream(device, stream);
   return unless_forked(act(CORE_RECORD_STREAM, device, (uintptr_t)ptr, (uintptr_t)stream));
 }
 
@@ -217,6 +221,7 @@ gpupolicy_status gpupolicy_pin(int device, void *ptr) {
 
 gpupolicy_status gpupolicy_unpin(int device, void *ptr, void *stream) {
   if (!ptr) return GPUPOLICY_OK;
+  show_null_stream(device, stream);
   return unless_forked(act(CORE_UNPIN, device, (uintptr_t)ptr, (uintptr_t)stream));
 }
 

@@ -38,3 +38,10 @@ func (d *device) greenOf(stream cudriver.Stream) (cudriver.Context, error) {
 	d.sawGreen.Store(true)
 	return current, nil
 }
+
+func (d *device) ViewNullStream() error {
+	return d.whileOpen(func() error {
+		_, err := d.greenOf(cudriver.DefaultStream)
+		return err
+	})
+}

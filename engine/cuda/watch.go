@@ -21,7 +21,6 @@ type captureWatch struct {
 func (d *device) WatchCapture(stream engine.Stream) (watch gpu.CaptureWatch, err error) {
 	w := &captureWatch{device: d, stream: cudriver.Stream(stream), thread: threadID()}
 	err = d.timed(func() error {
-		// This is also how an adapter shows the device a green context, ahead of a free.
 		if _, err := d.greenOf(w.stream); err != nil {
 			return err
 		}

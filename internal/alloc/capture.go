@@ -1,6 +1,9 @@
 package alloc
 
-import "github.com/gpupolicy/gpupolicy/internal/base/invalid"
+import (
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/gpu"
+)
 
 // BeginCapture says that a stream of the device is about to be captured into a
 // graph. Until the matching EndCapture the engine makes no call that could break
@@ -86,6 +89,16 @@ func (e *Engine) EndStreamCapture(key CaptureKey) (bool, error) {
 		return false, nil
 	}
 	return true, e.EndCapture(device.(int))
+}
+
+// ShowNullStream has an open device look at the calling thread's null stream, which may be a green context's.
+func (e *Engine) ShowNullStream(device int) error {
+	return e.eachOpen(device, func(p *pool) error {
+		if viewer, can := p.device.(gpu.NullStreamViewer); can {
+			return viewer.ViewNullStream()
+		}
+		return nil
+	})
 }
 
 // NoticeCapture says that a stream may be under a capture whose end the caller will

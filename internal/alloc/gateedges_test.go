@@ -79,6 +79,22 @@ func TestKeepingMoreHostPagesThanTheCapSettles(t *testing.T) {
 	equal(t, "pages made since", r.gpu.Calls(simgpu.CreatePage)-before, 0)
 }
 
+// A plainDriver's devices have none of the optional calls.
+type plainDriver struct{ alloc.Driver }
+
+func (d plainDriver) Open(ordinal int) (alloc.Device, error) {
+	device, err := d.Driver.Open(ordinal)
+	return struct{ alloc.Device }{device}, err
+}
+
+func TestADriverThatCannotMarkWorkHasNoGate(t *testing.T) {
+	wrap := func(driver alloc.Driver) alloc.Driver { return plainDriver{driver} }
+	r := newWiredRig(t, simgpu.New(gibCard), alloc.Options{}, wrap, alloc.Wiring{Gate: &handGate{}})
+	r.bytes(64 * MiB)
+	equal(t, "gated", r.stats().Gated, false)
+	leftOf(t, r.Suspend(background, ""), "unsupported")
+}
+
 func TestACaptureWakesTheProgramFirst(t *testing.T) {
 	r := newGatedRig(t, gibCard, leavingWhenIdle())
 	b := r.filled(alloc.Request{Size: 64 * MiB}, 1)

@@ -23,7 +23,7 @@ const (
 )
 
 var (
-	errNoGate     = errors.New("the program has no gate, so only its unpinned evictable blocks can move; start it with `gpupolicy run`")
+	errNoGate     = errors.New("the program has no gate, so only its unpinned evictable blocks can move")
 	errCallInside = errors.New("a call into the driver did not return in time, so the program could not be made quiet")
 	errWorkGoesOn = errors.New("queued GPU work did not end in time: a kernel is long, or waits for work that is not yet submitted")
 )
@@ -36,6 +36,8 @@ type latch struct {
 	users     int  // threads between hush and unhush
 	asleep    bool // until work arrives
 	suspended bool // until the operator says so
+
+	unusable error // why this driver can never make the program quiet
 
 	reopening  timer
 	stuckSince time.Duration // when mapping first failed, or zero
@@ -50,7 +52,29 @@ type latch struct {
 	vainUntil time.Duration
 }
 
-func (p *pool) gated() bool { return p.engine.gate.Gate != nil }
+func (p *pool) gated() bool { return p.engine.gate.Gate != nil && p.latch.unusable == nil }
+
+func (p *pool) whyNoGate() error {
+	if p.latch.unusable != nil {
+		return fmt.Errorf("%w: %w", errNoGate, p.latch.unusable)
+	}
+	return fmt.Errorf("%w; start it with `gpupolicy run`", errNoGate)
+}
+
+// checkGate gives the gate up if the driver cannot mark queued work.
+func (p *pool) checkGate() {
+	if !p.gated() {
+		return
+	}
+	if leave, ok := p.quiet.book.enter(AllDevices); ok {
+		defer leave()
+		mark, err := p.markWork()
+		if dropMark(&mark); errors.Is(err, errors.ErrUnsupported) {
+			p.latch.unusable = err
+			p.log.Info("live data cannot move behind the gate", "cause", err)
+		}
+	}
+}
 
 // mayHush reports whether making the program quiet has a fair chance now.
 func (p *pool) mayHush() bool {
@@ -76,7 +100,7 @@ func dropMark(mark *gpu.WorkMark) {
 func (p *pool) markWork() (gpu.WorkMark, error) {
 	marker, can := p.device.(gpu.WorkMarker)
 	if !can {
-		return nil, errors.New("this device cannot tell when its queued work has ended")
+		return nil, fmt.Errorf("telling when this device's queued work has ended: %w", errors.ErrUnsupported)
 	}
 	return marker.MarkWork()
 }
@@ -84,7 +108,7 @@ func (p *pool) markWork() (gpu.WorkMark, error) {
 // hush makes the program quiet until unhush is called. On an error it is not, and there is nothing to call.
 func (p *pool) hush(ctx context.Context) (unhush func(), err error) {
 	if !p.gated() {
-		return nil, errNoGate
+		return nil, p.whyNoGate()
 	}
 	leave, ok := p.quiet.beginSynchronize(AllDevices)
 	if !ok {

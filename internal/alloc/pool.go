@@ -85,6 +85,7 @@ func (p *pool) open(policy Policy) error {
 		}
 	}
 	p.ranges.open()
+	p.checkGate()
 	p.readClock()
 	p.idleness.lookedAt = p.now
 	if start := p.engine.wiring.Record; start != nil {

@@ -163,7 +163,7 @@ func (e *Engine) MeetLimit(ctx context.Context, device int) error {
 		var cause error
 		switch {
 		case !p.gated():
-			cause = errNoGate
+			cause = p.whyNoGate()
 		case !evicts:
 			cause = fmt.Errorf("policy %q does not move live data to the host%s",
 				p.advisor.tenure.name, ifNamed(", as %q does", p.engine.wiring.Alternatives.Spilling))

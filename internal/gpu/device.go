@@ -76,6 +76,12 @@ type CaptureWatch interface {
 	Close()
 }
 
+// A NullStreamViewer is a Device on which stream 0 may be another stream for another thread.
+type NullStreamViewer interface {
+	// ViewNullStream notes which one the calling thread means, so that later waits cover it.
+	ViewNullStream() error
+}
+
 // CapturingID is set in what StreamID returns for a stream under capture, whose real id the driver withholds.
 const CapturingID = 1 << 63
 

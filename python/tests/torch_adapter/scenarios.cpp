@@ -138,7 +138,7 @@ void external_stream() {
   EXPECT(reserved() == 0 && cudaDeviceSynchronize() == cudaSuccess);
 }
 
-// The pool is trimmed with the primary context current, so only the adapter can have told it.
+// The pool is trimmed with the primary context current, so only the free can have told it.
 void green_context() {
   install();
   CUdevResource resource;

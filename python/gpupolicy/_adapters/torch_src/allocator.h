@@ -11,7 +11,6 @@
 #include <set>
 
 #include "graphs.h"
-#include "green.h"
 #include "history.h"
 #include "live_blocks.h"
 #include "tags.h"
@@ -82,7 +81,6 @@ class Allocator final : public caching::CUDAAllocator {
     }
     cudaStream_t handle = stream.stream();
     if (!handle && stream.device_index() != data.device().index()) handle = follower_of_default(stream.device_index());
-    if (!handle) show_null_stream(stream.device_index());
     DeviceIndex device = live_.device_if_foreign(data.get(), handle);
     if (device < 0) return;
     if (handle && stream.device_index() == device) keep(stream);
@@ -329,7 +327,6 @@ class Allocator final : public caching::CUDAAllocator {
 
   void enter(void* address, const Block& block) {
     live_.add(address, block);
-    if (!block.stream) show_null_stream(block.device);
     if (C10_UNLIKELY(observed())) report_alloc(address, block);
   }
 
@@ -349,7 +346,6 @@ class Allocator final : public caching::CUDAAllocator {
   }
 
   void free_in_pool(void* address, const Block& block) {
-    if (!block.stream) show_null_stream(block.device);
     if (C10_LIKELY(block.stream_lasts && !block.graph)) {
       warn_unless_ok(gpupolicy_free(block.device, address, block.stream));
       return;
