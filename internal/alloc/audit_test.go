@@ -8,15 +8,15 @@ import (
 // Audit works every figure of every pool out afresh from the spans and the page tables.
 func (e *Engine) Audit() error {
 	var errs []error
-	var pinned uint64
+	var pinned, counted uint64
 	e.peek(AllDevices, func(p *pool) bool {
-		pinned += p.pages.counts[OnHost].held
+		pinned, counted = pinned+p.pages.counts[OnHost].held, e.pinned.bytes() // under the lock, as others may be allocating
 		if p.device != nil {
 			errs = append(errs, p.audit())
 		}
 		return false
 	})
-	if counted := e.pinned.bytes(); counted != pinned && !e.closed.Load() {
+	if counted != pinned && !e.closed.Load() {
 		errs = append(errs, fmt.Errorf("the pools have %d of host pages, counted as %d", pinned, counted))
 	}
 	return errors.Join(errs...)
