@@ -35,7 +35,8 @@ type Options struct {
 	// allocating, which lets any live page move to the host. GPUPOLICY_EXCLUSIVE.
 	Exclusive bool
 	// Gated promises that all GPU work on the pool's memory is submitted between Pool.Enter
-	// and Pool.Leave, which lets any live page move at any time.
+	// and Pool.Leave, which lets any live page move at any time. Work in a context
+	// from cuCtxCreate must have ended by the Leave.
 	Gated bool
 	// Record names a scenario file to write the allocations to. Close ends it. GPUPOLICY_RECORD.
 	Record string

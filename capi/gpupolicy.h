@@ -51,7 +51,8 @@ const char *gpupolicy_error(void);
 enum { GPUPOLICY_DEFAULT = 0, GPUPOLICY_ON = 1, GPUPOLICY_OFF = 2 };
 
 /* All GPU work on the pool's memory is submitted between gpupolicy_enter and
- * gpupolicy_leave, which lets any live page move at any time. */
+ * gpupolicy_leave, which lets any live page move at any time. Work in a context
+ * from cuCtxCreate must have ended by the leave. */
 #define GPUPOLICY_GATED 1u
 
 /* A field left zero takes its GPUPOLICY_* environment variable, or else its default. */

@@ -19,6 +19,7 @@ func New(options Options) (*Engine, error) { return newEngine(options, false) }
 
 // NewGated is New for a program that promises to submit all GPU work on the engine's
 // memory between Enter and Leave, which lets any live page move at any time.
+// Work in a context from cuCtxCreate must have ended by the Leave.
 func NewGated(options Options) (*Engine, error) { return newEngine(options, true) }
 
 func newEngine(options Options, gated bool) (*Engine, error) {
