@@ -211,7 +211,8 @@ static bool shut_gate(void) {
 }
 
 static gate_traffic traffic(void) {
-  gate_traffic all = {0};
+  /* Work may go round a retired gate, so the program never counts as idle. */
+  gate_traffic all = {.inside = retired};
   EACH_VISITOR(v) {
     /* In this order: an admitted thread sets its mark before it gives up its turn. */
     uint32_t turn = v->turn;

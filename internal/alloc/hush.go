@@ -24,7 +24,7 @@ const (
 
 var (
 	errNoGate     = errors.New("the program has no gate, so only its unpinned evictable blocks can move")
-	errCallInside = errors.New("a call into the driver did not return in time, so the program could not be made quiet")
+	errCallInside = errors.New("a call into the driver did not return in time, or the gate has turned itself off and said so")
 	errWorkGoesOn = errors.New("queued GPU work did not end in time: a kernel is long, or waits for work that is not yet submitted")
 )
 
