@@ -139,6 +139,40 @@ end
 	}
 }
 
+func TestAGatedRunHasItsLines(t *testing.T) {
+	path, clock := filepath.Join(t.TempDir(), "job.scenario"), simgpu.New().Clock()
+	s := newSession(path, clock)
+	r := s.Start(alloc.Card{Total: 1 << 30, Gated: true})
+	r.Record(&alloc.Step{Kind: alloc.StepAlloc, Ptr: base, Size: 100})
+	for _, gap := range []time.Duration{0, 400 * time.Millisecond, 5 * time.Second, 0} {
+		r.Record(&alloc.Step{Kind: alloc.StepWork, Duration: time.Second})
+		clock.Advance(gap)
+	}
+	r.Record(&alloc.Step{Kind: alloc.StepAnchor, Ptr: base, Size: 100})
+	r.Record(&alloc.Step{Kind: alloc.StepPause, Tag: "kv cache", Discard: true})
+	r.Record(&alloc.Step{Kind: alloc.StepPause, Tag: "weights"})
+	r.Record(&alloc.Step{Kind: alloc.StepResume, Tag: "kv cache"})
+	closeSession(t, s)
+
+	const want = `gate
+policy lazyinit
+alloc b0 100
+work 1000000us
+sleep 400000us
+work 400000us
+sleep 5000000us
+work 1000000us
+export b0
+pause tag="kv cache" discard
+pause tag=weights
+resume tag="kv cache"
+end
+`
+	if got := read(t, path); !strings.HasSuffix(got, want) {
+		t.Errorf("got:\n%s\nwant it to end with:\n%s", got, want)
+	}
+}
+
 // A disk is a file that a test watches, fills or stalls.
 type disk struct {
 	bytes.Buffer

@@ -15,7 +15,8 @@ import (
 
 // An entry in the ring starts with one word that packs its kind, flags and stream.
 // A step then has its Ptr, or else its one number. An allocation or a refusal has
-// Ptr, Size, and Graph if flagged. The kinds below are the recorder's own.
+// Ptr, Size, and Graph if flagged. A pause or a resume has its tag.
+// The kinds below are the recorder's own.
 const (
 	entryTime  alloc.StepKind = 255 - iota // the time since the start
 	entryNames                             // the client and tag of later allocations
@@ -23,6 +24,7 @@ const (
 
 	flagEvictable = 1 << 8
 	flagGraph     = 1 << 9
+	flagDiscard   = 1 << 10
 	streamShift   = 16
 )
 
@@ -110,12 +112,21 @@ func (r *recording) Record(step *alloc.Step) {
 		if step.Graph != 0 {
 			r.ring.put(step.Graph)
 		}
-	case alloc.StepFree, alloc.StepUse, alloc.StepPin, alloc.StepUnpin:
+	case alloc.StepFree, alloc.StepUse, alloc.StepPin, alloc.StepUnpin, alloc.StepAnchor:
 		r.ring.put(head)
 		r.ring.put(step.Ptr)
 	case alloc.StepReleaseGraph:
 		r.ring.put(head)
 		r.ring.put(step.Graph)
+	case alloc.StepPause, alloc.StepResume:
+		if step.Discard {
+			head |= flagDiscard
+		}
+		r.ring.put(head)
+		r.ring.putText(step.Tag[:min(len(step.Tag), wire.MaxNameBytes)])
+	case alloc.StepWork:
+		r.ring.put(head)
+		r.ring.put(uint64(step.Duration))
 	case alloc.StepSwap:
 		r.policies.advance()
 		r.putPolicy()

@@ -22,12 +22,13 @@ const (
 type scenario struct {
 	text []byte
 
-	now     time.Duration
-	names   []byte // the options that name the client and the tag
-	scratch []byte
-	origin  uint64 // the first block's address, which keeps names short
-	streams bool   // a block has been allocated on a stream other than the default
-	charged uint64
+	now      time.Duration
+	workEnds time.Duration // when the work lines so far are done
+	names    []byte        // the options that name the client and the tag
+	scratch  []byte
+	origin   uint64 // the first block's address, which keeps names short
+	streams  bool   // a block has been allocated on a stream other than the default
+	charged  uint64
 }
 
 func (s *scenario) header(card alloc.Card, exclusive bool, policyLine string) {
@@ -38,6 +39,9 @@ func (s *scenario) header(card alloc.Card, exclusive bool, policyLine string) {
 	s.line("context 0 # it counts as outside")
 	if exclusive {
 		s.line("exclusive")
+	}
+	if card.Gated {
+		s.line("gate")
 	}
 	s.line(policyLine)
 }
@@ -73,6 +77,15 @@ func (s *scenario) entry(from *cursor) error {
 	case alloc.StepPin:
 		s.block("pin", from.get())
 		s.line("")
+	case alloc.StepAnchor:
+		s.block("export", from.get())
+		s.line("")
+	case alloc.StepPause:
+		s.tagged("pause", head, from)
+	case alloc.StepResume:
+		s.tagged("resume", head, from)
+	case alloc.StepWork:
+		s.workUntil(s.now + time.Duration(from.get()))
 	case entryNames:
 		s.names = s.names[:0]
 		for _, option := range []string{" client=", " tag="} {
@@ -122,9 +135,20 @@ func (s *scenario) onBlock(verb string, ptr, stream uint64) {
 	s.line("")
 }
 
+// tagged writes a pause or a resume.
+func (s *scenario) tagged(verb string, head uint64, from *cursor) {
+	s.text = append(s.text, verb...)
+	if s.scratch = from.getText(s.scratch); len(s.scratch) > 0 {
+		s.text = appendText(append(s.text, " tag="...), s.scratch)
+		if head&flagDiscard != 0 {
+			s.text = append(s.text, " discard"...)
+		}
+	}
+	s.line("")
+}
+
 var plainSteps = map[alloc.StepKind]string{
-	alloc.StepTrim: "trim", alloc.StepPause: "pause", alloc.StepResume: "resume",
-	alloc.StepBeginCapture: "capture begin", alloc.StepEndCapture: "capture end",
+	alloc.StepTrim: "trim", alloc.StepBeginCapture: "capture begin", alloc.StepEndCapture: "capture end",
 }
 
 func (s *scenario) poolStep(kind alloc.StepKind, value uint64) error {
@@ -158,6 +182,17 @@ func (s *scenario) sleepUntil(elapsed time.Duration) {
 	if gap := (elapsed - s.now).Truncate(time.Microsecond); gap > 0 {
 		s.now += gap
 		s.number("sleep ", uint64(gap.Microseconds()))
+		s.line("us")
+	}
+}
+
+// workUntil leaves out what earlier lines cover. A replay runs work lines one
+// after another, so an overlap would add up, and hide the idleness that follows.
+func (s *scenario) workUntil(end time.Duration) {
+	begin := max(s.now, s.workEnds)
+	if more := (end - begin).Truncate(time.Microsecond); more > 0 {
+		s.workEnds = begin + more
+		s.number("work ", uint64(more.Microseconds()))
 		s.line("us")
 	}
 }

@@ -19,6 +19,9 @@ type card interface {
 	ordinal() int
 	// clock is virtual on either kind: policies run on the trace's time.
 	clock() *simgpu.Clock
+	// program is simulated on either kind too. checksKernels says that it is on the engine's card, which can check its blocks.
+	program() *simgpu.Program
+	checksKernels() bool
 
 	newStream(number uint64) (engine.Stream, error)
 	follow(stream, earlier engine.Stream) error
@@ -28,6 +31,8 @@ type card interface {
 	claim(stream engine.Stream, block engine.Block)
 	// read queues work that uses the blocks for that long.
 	read(stream engine.Stream, blocks []engine.Block, line int, busy time.Duration) error
+	// onDevice is how much of a block is mapped to pages of the card, if the card can tell.
+	onDevice(block engine.Block) (bytes uint64, known bool)
 
 	// setOutside gives other processes that much of the card, and returns how much they got.
 	setOutside(bytes uint64) uint64
@@ -91,12 +96,17 @@ func openSim(t *trace.Trace, options Options, result *Result) (*simCard, error) 
 	}
 	result.Device, result.Card, result.Total, result.Modelled = "sim", model.Name, model.Total, true
 	machine := simgpu.New(model)
-	return &simCard{machine: machine, gpu: machine.GPU(0), model: model, anyMoves: options.Exclusive || t.Exclusive || t.Pauses}, nil
+	if t.Gated || t.Works {
+		machine.GPU(0).TimePages()
+	}
+	return &simCard{machine: machine, gpu: machine.GPU(0), model: model, anyMoves: options.Exclusive || t.Exclusive || t.Pauses || t.Gated}, nil
 }
 
 func (c *simCard) driver() engine.Driver     { return c.machine }
 func (c *simCard) ordinal() int              { return 0 }
 func (c *simCard) clock() *simgpu.Clock      { return c.machine.Clock() }
+func (c *simCard) program() *simgpu.Program  { return c.gpu.Program() }
+func (c *simCard) checksKernels() bool       { return true }
 func (c *simCard) context() uint64           { return c.gpu.Context() }
 func (c *simCard) driverTime() time.Duration { return c.gpu.DriverTime() }
 func (c *simCard) noteHeld(uint64)           {}
@@ -128,6 +138,15 @@ func (c *simCard) read(stream engine.Stream, blocks []engine.Block, _ int, busy 
 		c.gpu.Work(stream, block.Ptr, block.Size, busy)
 	}
 	return nil
+}
+
+func (c *simCard) onDevice(block engine.Block) (bytes uint64, known bool) {
+	for _, extent := range c.gpu.Backing(block.Ptr, block.Size) {
+		if extent.Where == engine.OnDevice {
+			bytes += extent.Size
+		}
+	}
+	return bytes, true
 }
 
 func (c *simCard) setOutside(bytes uint64) uint64 {

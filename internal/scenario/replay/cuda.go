@@ -34,7 +34,7 @@ type cudaCard struct {
 	// observer is opened apart, so that its calls do not count as the engine's driver time.
 	observer engine.Device
 	number   int
-	virtual  simgpu.Clock
+	virtual  *simgpu.Driver // has the clock and the program, and no memory
 	trace    *trace.Trace
 	result   *Result
 	verify   bool
@@ -45,7 +45,7 @@ type cudaCard struct {
 }
 
 func openCUDA(t *trace.Trace, options Options, result *Result) (*cudaCard, error) {
-	c := &cudaCard{engineDriver: cuda.New(), number: *options.CUDA, trace: t, result: result, verify: options.Verify}
+	c := &cudaCard{engineDriver: cuda.New(), virtual: simgpu.New(), number: *options.CUDA, trace: t, result: result, verify: options.Verify}
 	var err error
 	if c.observer, err = cuda.New().Open(c.number); err != nil {
 		return nil, err
@@ -60,7 +60,10 @@ func openCUDA(t *trace.Trace, options Options, result *Result) (*cudaCard, error
 
 func (c *cudaCard) driver() engine.Driver                      { return c.engineDriver }
 func (c *cudaCard) ordinal() int                               { return c.number }
-func (c *cudaCard) clock() *simgpu.Clock                       { return &c.virtual }
+func (c *cudaCard) clock() *simgpu.Clock                       { return c.virtual.Clock() }
+func (c *cudaCard) program() *simgpu.Program                   { return c.virtual.GPU(0).Program() }
+func (c *cudaCard) checksKernels() bool                        { return false }
+func (c *cudaCard) onDevice(engine.Block) (uint64, bool)       { return 0, false }
 func (c *cudaCard) context() uint64                            { return 0 }
 func (c *cudaCard) driverTime() time.Duration                  { return c.engineDriver.DriverTime() }
 func (c *cudaCard) claim(engine.Stream, engine.Block)          {}

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
@@ -23,8 +24,10 @@ func (p *player) expect(step *trace.Step) error {
 	var found string
 	if claim.Place != "" {
 		found = p.misplaced(p.group(step.Block), claim.Place)
-	} else if bytes := p.measure(claim); !claim.Holds(bytes) {
-		found = fmt.Sprintf("it is %s (%d bytes)", units.Size(bytes), bytes)
+	} else if amount := p.measure(claim); !claim.Holds(amount) {
+		if found = fmt.Sprintf("it is %s (%d bytes)", units.Size(amount), amount); claim.IsTime() {
+			found = fmt.Sprintf("it is %v", time.Duration(amount))
+		}
 	}
 	if found == "" {
 		return nil
@@ -47,6 +50,12 @@ func (p *player) measure(claim *trace.Expectation) uint64 {
 		return stats.Held
 	case claim.Quantity == "host":
 		return stats.Host
+	case claim.Quantity == "evicted":
+		return stats.Evicted
+	case claim.Quantity == "worked":
+		return uint64(p.progress().Worked)
+	case claim.Quantity == "waited":
+		return uint64(p.progress().Waited)
 	case claim.By == "client":
 		return stats.Clients[claim.Of].Live
 	case claim.By == "tag":
@@ -55,12 +64,16 @@ func (p *player) measure(claim *trace.Expectation) uint64 {
 	return stats.Live
 }
 
-// misplaced says where the blocks lie, unless all of them lie in that place.
+// misplaced says where the blocks lie, unless all of them lie in that place. What has left the card counts as on the host.
 func (p *player) misplaced(g *group, place string) string {
 	var size, host uint64
 	for _, block := range g.blocks {
-		info, _ := p.engine.Find(p.device, block.Ptr)
-		size, host = size+block.Size, host+info.Host
+		onDevice, known := p.card.onDevice(block)
+		if !known {
+			info, _ := p.engine.Find(p.device, block.Ptr)
+			onDevice = block.Size - info.Host
+		}
+		size, host = size+block.Size, host+block.Size-onDevice
 	}
 	if place == "host" && host == size || place == "device" && host == 0 {
 		return ""

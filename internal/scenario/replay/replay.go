@@ -46,6 +46,8 @@ type Options struct {
 	Explain  func(place string, decision engine.Decision)
 	Progress func(done, total int64)
 	Logger   hclog.Logger
+
+	record func(alloc.Card) alloc.Recorder // for tests
 }
 
 // Result is the outcome of a replay. Memory is in bytes.
@@ -131,8 +133,16 @@ func runOn(ctx context.Context, on card, t *trace.Trace, options Options, result
 	if options.Explain != nil {
 		setup.Explain = func(decision engine.Decision) { options.Explain(p.place(), decision) }
 	}
+	wiring := alloc.Wiring{Alternatives: settings.Alternatives, Record: options.record}
+	if t.Gated || t.Works {
+		p.program = on.program()
+		p.takesTurns = !t.Gated || setup.Exclusive
+	}
+	if t.Gated {
+		wiring.Gate = p.program.Gate()
+	}
 	var err error
-	if p.engine, err = alloc.New(setup, alloc.Wiring{Alternatives: settings.Alternatives}); err != nil {
+	if p.engine, err = alloc.New(setup, wiring); err != nil {
 		return nil, errors.Join(err, on.close())
 	}
 	err = p.playAll()
@@ -155,7 +165,7 @@ func (p *player) playAll() error {
 				return err
 			}
 		}
-		err := p.play(step)
+		err := p.playInTurn(step)
 		if unsafe := p.card.afterStep(); unsafe != nil {
 			err = unsafe
 		}
@@ -171,9 +181,14 @@ func (p *player) playAll() error {
 	}
 	p.gatherStats()
 	for i := range p.groups {
-		if err := p.finishWork(&p.groups[i], p.groups[i].stream, 0); err != nil {
+		if err := p.finishWork(&p.groups[i], p.groups[i].stream, 0); errors.Is(err, errStop) {
+			break
+		} else if err != nil {
 			return err
 		}
+	}
+	if p.program != nil {
+		p.program.Hold() // the process ends here, with any work that is left
 	}
 	return p.card.settle()
 }

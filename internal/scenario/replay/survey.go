@@ -151,7 +151,7 @@ func (s *Survey) findPeak(t *trace.Trace) error {
 			}
 		case trace.Held:
 			now.Held, s.PeakHeld = step.Size, max(s.PeakHeld, step.Size)
-		case trace.Sleep:
+		case trace.Sleep, trace.Join:
 			at += step.Duration
 		default:
 		}
@@ -180,7 +180,7 @@ func blocksAt(t *trace.Trace, peak int64) ([]PeakBlock, error) {
 	index := int64(-1)
 	err := t.Walk(func(step *trace.Step) error {
 		switch index++; {
-		case step.Kind == trace.Sleep:
+		case step.Lasts() > 0:
 			at += step.Duration
 		case index <= peak && isRequest(step):
 			block := PeakBlock{

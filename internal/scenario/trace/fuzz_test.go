@@ -30,7 +30,7 @@ func audit(trace *Trace) error {
 	var count int64
 	err := trace.Walk(func(s *Step) error {
 		count++
-		onBlock := s.Kind >= Use && s.Kind <= Touch || s.Kind == Expect && s.Expect.Place != ""
+		onBlock := s.Kind >= Use && s.Kind <= Touch || s.Kind == Export || s.Kind == Expect && s.Expect.Place != ""
 		switch {
 		case int(s.Site) >= len(trace.Sites), s.Duration < 0, s.Block > maxLiveBlocks:
 			return fmt.Errorf("out of range: %+v", *s)

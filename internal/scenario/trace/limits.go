@@ -19,7 +19,8 @@ const (
 	maxNesting     = 100
 	maxBlockBytes  = 1024 * units.TiB // of a block that a recording says was served, and of all that are live
 	maxLiveBlocks  = 1 << 22
-	maxSideEntries = 1 << 20 // distinct names, and policy, limit and expect lines
+	maxSideEntries = 1 << 20 // distinct names, and policy, limit and expect lines, and work lines with names or a kernel
+	maxWorkNames   = 1 << 20 // in all work lines together
 	maxStreams     = 1 << 16 // at one time
 	maxSites       = 1 << 16 // later source lines are shown as unknown
 	maxEvents      = 1 << 25 // of a profiler trace, which must be sorted

@@ -3,16 +3,15 @@ package trace
 import (
 	"bufio"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"math"
 	"math/bits"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
-	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
 const scenarioVersion = 1
@@ -20,7 +19,7 @@ const scenarioVersion = 1
 var stepNames = []string{
 	"scenario", "recording", "end", "exclusive", "device", "context", "limit", "policy", "outside", "alloc", "refused",
 	"use", "free", "pin", "unpin", "touch", "sleep", "trim", "pause", "resume", "expect", "done", "capture", "release",
-	"charge", "discharge",
+	"charge", "discharge", "gate", "work", "join", "export",
 }
 
 type scenarioReader struct {
@@ -33,6 +32,9 @@ type scenarioReader struct {
 	liveBlocks uint64
 	streams    map[uint64]bool
 	captures   int
+	// workEnds is when the work so far is done if no kernel ever waits, as a Trace.Duration.
+	workEnds  time.Duration
+	workNames int
 
 	begun, allocated, recording, ended bool
 }
@@ -85,7 +87,7 @@ func (r *scenarioReader) readLine() {
 	}
 	step := Step{Line: r.line}
 	switch name {
-	case "scenario", "recording", "end", "exclusive", "device", "context":
+	case "scenario", "recording", "end", "exclusive", "gate", "device", "context":
 		r.readDeclaration(name)
 		return
 	case "policy":
@@ -113,6 +115,10 @@ func (r *scenarioReader) readLine() {
 	case "touch":
 		r.readBlock(&step, Touch)
 		r.readOptions(&step, "stream", "busy")
+	case "export":
+		r.readBlock(&step, Export)
+	case "work":
+		r.readWork(&step)
 	case "expect":
 		r.readExpectation(&step)
 	default:
@@ -145,8 +151,12 @@ func (r *scenarioReader) readPoolStep(name string, step *Step) {
 		step.Kind = Trim
 	case "pause":
 		step.Kind, r.trace.Pauses = Pause, true
+		r.readTagged(step, "tag", "discard")
 	case "resume":
 		step.Kind = Resume
+		r.readTagged(step, "tag")
+	case "join":
+		step.Kind, step.Duration = Join, max(r.workEnds-r.trace.Duration, 0)
 	case "done":
 		step.Kind = StreamDone
 		r.require(step, "stream")
@@ -194,6 +204,8 @@ func (r *scenarioReader) readDeclaration(name string) {
 		r.ended = true
 	case "exclusive":
 		r.trace.Exclusive = true
+	case "gate":
+		r.trace.Gated = true
 	case "device":
 		if card.Total = r.size(); card.Total == 0 {
 			r.fail("a device must have more than 0 bytes")
@@ -280,6 +292,44 @@ func (r *scenarioReader) readFree(step *Step) {
 	r.liveBlocks -= uint64(step.Count)
 }
 
+func (r *scenarioReader) readWork(step *Step) {
+	kernels := Kernels{Each: DefaultKernel}
+	step.Kind, step.Duration, r.trace.Works = Work, r.duration(), true
+	for r.more() && !r.atKey() {
+		var named Step
+		if name := r.readBlock(&named, Work); r.blocks[name].evictable {
+			r.fail("%.40q is evictable, so a kernel may use it only while it is pinned: write touch with busy=", name)
+		}
+		kernels.Blocks = append(kernels.Blocks, named.Block)
+	}
+	if r.more() {
+		r.oneOf("kernel")
+		r.next++
+		if kernels.Each = r.duration(); kernels.Each == 0 {
+			r.fail("a kernel must last longer than 0s")
+		}
+	}
+	if kernels.Each != DefaultKernel || kernels.Blocks != nil {
+		step.Kernels = &kernels
+	}
+	if r.workNames += len(kernels.Blocks); r.workNames > maxWorkNames {
+		r.fail("the work lines pass the limit of %d names", maxWorkNames)
+	}
+	if r.workEnds = max(r.workEnds, r.trace.Duration) + step.Duration; r.workEnds > maxDuration {
+		r.check(errTooLong)
+	}
+}
+
+// readTagged reads the options of a pause or a resume.
+func (r *scenarioReader) readTagged(step *Step, allowed ...string) {
+	if !r.more() {
+		return
+	}
+	if r.readOptions(step, allowed...); step.Tag == "" {
+		r.fail("tag=T is missing, or empty")
+	}
+}
+
 func (r *scenarioReader) readExpectation(step *Step) {
 	expect := &Expectation{Text: r.rest(0)}
 	if len(r.all) > 2 && strings.EqualFold(r.all[2].text, "on") {
@@ -289,7 +339,11 @@ func (r *scenarioReader) readExpectation(step *Step) {
 	} else {
 		expect.Quantity = r.oneOf(quantities...)
 		expect.Relation = r.oneOf("<=", ">=", "==")
-		expect.Size = r.size()
+		if expect.IsTime() {
+			expect.Amount = uint64(r.duration())
+		} else {
+			expect.Amount = r.size()
+		}
 		if r.more() && r.atKey() && expect.Quantity == "live" {
 			expect.By = r.oneOf("client", "tag")
 			r.next++
@@ -297,69 +351,4 @@ func (r *scenarioReader) readExpectation(step *Step) {
 		}
 	}
 	step.Kind, step.Expect = Expect, expect
-}
-
-// require reads the one option that a step must have.
-func (r *scenarioReader) require(step *Step, option string) {
-	if !r.more() {
-		r.fail("%s=N is missing", option)
-	}
-	r.readOptions(step, option)
-}
-
-func (r *scenarioReader) readOptions(step *Step, allowed ...string) {
-	var seen uint
-	for r.more() {
-		key, hasValue := r.key()
-		i := slices.Index(allowed, key)
-		isFlag := key == "evictable" || key == "fails"
-		switch {
-		case i < 0:
-			r.fail("unknown option %.40q: this step takes %s", key, strings.Join(allowed, ", "))
-			return
-		case seen&(1<<i) != 0:
-			r.fail("%s is given twice", key)
-		case isFlag && hasValue:
-			r.fail("%s takes no value", key)
-		case !isFlag && !hasValue:
-			r.fail("%s needs a value, after an =", key)
-		}
-		seen |= 1 << i
-		r.readOption(step, key)
-	}
-	if step.Evictable && step.Graph != 0 {
-		r.fail("a graph's memory cannot be evictable")
-	}
-}
-
-func (r *scenarioReader) readOption(step *Step, key string) {
-	switch key {
-	case "stream":
-		step.Stream = r.number("the stream", 0, math.MaxUint64)
-		if r.streams[step.Stream] = true; len(r.streams) > maxStreams {
-			r.check(errTooManyStreams)
-		}
-	case "graph":
-		step.Graph = r.number("the graph", 1, math.MaxUint64)
-	case "count":
-		step.Count = uint32(r.number("the count", 1, maxLiveBlocks))
-	case "client":
-		step.Client = r.label("the client")
-	case "tag":
-		step.Tag = r.label("the tag")
-	case "busy":
-		step.Duration = r.duration()
-	case "evictable":
-		step.Evictable = true
-	case "fails":
-		step.Fails = true
-	}
-}
-
-func (r *scenarioReader) label(what string) string {
-	text := r.text(what)
-	if len(text) > wire.MaxNameBytes {
-		r.check(fmt.Errorf("%s passes the limit of %d bytes", what, wire.MaxNameBytes))
-	}
-	return text
 }

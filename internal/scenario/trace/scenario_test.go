@@ -5,7 +5,10 @@ import (
 	"testing"
 )
 
-const frozenScenario = "../../../testdata/scenarios/format/version-1.scenario"
+const (
+	frozenScenario = "../../../testdata/scenarios/format/version-1.scenario"
+	gateScenario   = "../../../testdata/scenarios/format/version-1-gate.scenario"
+)
 
 func TestVersion1ReadsAsItAlwaysDid(t *testing.T) {
 	content := file(t, frozenScenario)
@@ -30,9 +33,32 @@ func TestVersion1ReadsAsItAlwaysDid(t *testing.T) {
 		"pause", "expect #0 on host", "expect host >= 1610612736", "resume", "expect #0 on device", "expect host == 0",
 		"free #1", "free #0", "sleep 1m30s", "trim", "expect held == 0")
 	for _, name := range stepNames {
-		if !strings.Contains(content, "\n"+name) {
+		if !strings.Contains(content+file(t, gateScenario), "\n"+name) {
 			t.Errorf("no frozen scenario has the step %s", name)
 		}
+	}
+}
+
+func TestStepsOfTheGate(t *testing.T) {
+	trace := read(t, `gate
+alloc a 1 tag=kv
+alloc waited>1 2 count=2
+work 3s
+sleep 1s
+work 1 s waited>1 a kernel=5ms
+join
+join
+export a
+pause discard tag=kv
+resume tag=kv
+expect evicted==0
+expect WORKED>=4s
+expect waited <= 1 ms
+expect waited>1 on host`)
+	wantSteps(t, trace, `alloc #0 1 tag="kv"`, "alloc #1 2 x2", "work 3s", "sleep 1s", "work 1s {5ms [1 0]}", "join 3s", "join", "export #0",
+		`pause tag="kv" discard`, `resume tag="kv"`, "expect evicted == 0", "expect worked >= 4000000000", "expect waited <= 1000000", "expect #1 x2 on host")
+	if !trace.Gated || !trace.Works || trace.Duration.String() != "4s" {
+		t.Errorf("gated %v, works %v, lasts %v", trace.Gated, trace.Works, trace.Duration)
 	}
 }
 
@@ -101,6 +127,20 @@ func TestBadScenarioLines(t *testing.T) {
 		"expect cached == 0":                        "expected live or held",
 		"alloc a 1\nexpect a on disk":               "expected device or host",
 		"capture end":                               "no capture has begun",
+		"alloc a 1\ngate":                           "before the first alloc",
+		"work":                                      "a duration is missing",
+		"work 1s a":                                 "no live block",
+		"work 1s kernel=0s":                         "longer than 0s",
+		"work 1s stream=1":                          "expected kernel",
+		"alloc a 1\nwork 1s kernel=1s a":            `"a" does not belong`,
+		"alloc a 1 evictable\nwork 1s a":            "is evictable",
+		"work 2000h\nwork 2000h":                    "t:2: the trace lasts longer",
+		"export a":                                  "no live block",
+		"pause discard":                             "tag=T is missing",
+		`pause tag=""`:                              "or empty",
+		"resume tag=kv discard":                     "unknown option",
+		"expect worked >= 1GiB":                     "not a duration",
+		"expect evicted >= 1s":                      "unknown unit",
 		"trim now":                                  `"now" does not belong`,
 		"end\ntrim":                                 "nothing may follow end",
 	} {

@@ -39,9 +39,10 @@ type chunk struct {
 }
 
 type extra struct {
-	limit  engine.Limit
-	policy *Choice
-	expect *Expectation
+	limit   engine.Limit
+	policy  *Choice
+	expect  *Expectation
+	kernels *Kernels
 }
 
 // The packed fields, commonest first so that most masks take one byte.
@@ -67,6 +68,7 @@ const (
 	flagEvictable = 1 << iota
 	flagFails
 	flagHasRoom
+	flagDiscard
 )
 
 func flagIf(set bool, flag uint64) uint64 {
@@ -82,14 +84,15 @@ func (s *spool) add(step *Step) error {
 		fieldCount: uint64(step.Count), fieldSize: step.Size, fieldDuration: uint64(step.Duration),
 		fieldStream: step.Stream, fieldSite: uint64(step.Site), fieldGraph: step.Graph, fieldRoom: step.Room,
 		fieldClient: s.index(step.Client), fieldTag: s.index(step.Tag),
-		fieldFlags: flagIf(step.Evictable, flagEvictable) | flagIf(step.Fails, flagFails) | flagIf(step.HasRoom, flagHasRoom),
+		fieldFlags: flagIf(step.Evictable, flagEvictable) | flagIf(step.Fails, flagFails) | flagIf(step.HasRoom, flagHasRoom) |
+			flagIf(step.Discard, flagDiscard),
 	}
-	if more := (extra{step.Limit, step.Policy, step.Expect}); more != (extra{}) {
+	if more := (extra{step.Limit, step.Policy, step.Expect, step.Kernels}); more != (extra{}) {
 		s.extras = append(s.extras, more)
 		fields[fieldExtra] = uint64(len(s.extras))
 	}
 	if len(s.names)+len(s.extras) > maxSideEntries {
-		return fmt.Errorf("the trace passes the limit of %d distinct clients, tags, and policy, limit and expect lines", maxSideEntries)
+		return fmt.Errorf("the trace passes the limit of %d distinct clients, tags, and policy, limit, expect and work lines", maxSideEntries)
 	}
 	var mask uint64
 	for i, field := range &fields {
@@ -177,6 +180,7 @@ func (s *spool) unpack(data []byte, visit func(*Step) error) error {
 			Count: uint32(fields[fieldCount]), Size: fields[fieldSize], Duration: time.Duration(fields[fieldDuration]),
 			Stream: fields[fieldStream], Site: uint32(fields[fieldSite]), Graph: fields[fieldGraph], Room: fields[fieldRoom],
 			Evictable: flags&flagEvictable != 0, Fails: flags&flagFails != 0, HasRoom: flags&flagHasRoom != 0,
+			Discard: flags&flagDiscard != 0,
 		}
 		if i := fields[fieldClient]; i != 0 {
 			step.Client = s.names[i-1]
@@ -186,7 +190,7 @@ func (s *spool) unpack(data []byte, visit func(*Step) error) error {
 		}
 		if i := fields[fieldExtra]; i != 0 {
 			more := s.extras[i-1]
-			step.Limit, step.Policy, step.Expect = more.limit, more.policy, more.expect
+			step.Limit, step.Policy, step.Expect, step.Kernels = more.limit, more.policy, more.expect, more.kernels
 		}
 		if err := visit(&step); err != nil {
 			return err

@@ -23,8 +23,8 @@ const (
 	Touch                    // Block, Stream, Duration
 	Sleep                    // Duration
 	Trim                     //
-	Pause                    //
-	Resume                   //
+	Pause                    // Tag, if just those blocks; Discard
+	Resume                   // Tag, if just those blocks
 	SetLimit                 // Limit
 	Swap                     // Policy
 	Outside                  // Size
@@ -36,6 +36,9 @@ const (
 	Charge                   // Size
 	Discharge                // Size
 	Held                     // Size: what the recording's own allocator holds from here on
+	Work                     // Duration, Kernels
+	Join                     // Duration: how long it takes if no kernel ever waits
+	Export                   // Block
 )
 
 // A Step is one thing that the program did.
@@ -55,11 +58,32 @@ type Step struct {
 	// Room is what was free on the card at a refusal, if HasRoom.
 	Room    uint64
 	HasRoom bool
+	Discard bool
 
 	Duration time.Duration
 	Limit    engine.Limit
 	Policy   *Choice
 	Expect   *Expectation
+	// Kernels is nil for kernels of DefaultKernel that name no block.
+	Kernels *Kernels
+}
+
+// Lasts is how much of the trace's Duration a step takes.
+func (s *Step) Lasts() time.Duration {
+	if s.Kind == Sleep || s.Kind == Join {
+		return s.Duration
+	}
+	return 0
+}
+
+// DefaultKernel is how long a kernel lasts unless its step says otherwise.
+const DefaultKernel = time.Millisecond
+
+// Kernels describes those of a Work step.
+type Kernels struct {
+	Each time.Duration
+	// Blocks are values of Step.Block, which the kernels use in turn.
+	Blocks []uint32
 }
 
 // A Choice is a policy with its settings.
@@ -97,24 +121,28 @@ func (c Choice) String() string {
 type Expectation struct {
 	// Text is the claim as it was written.
 	Text string
-	// Quantity is live, held, host or context, and Relation is <=, >= or ==.
+	// Quantity is live, held, host, context, evicted, worked or waited, and Relation is <=, >= or ==.
 	Quantity, Relation string
-	Size               uint64
+	// Amount is in nanoseconds if the quantity IsTime, and else in bytes.
+	Amount uint64
 	// By is empty, client or tag, and Of its name.
 	By, Of string
 	// Place is device or host.
 	Place string
 }
 
-// Holds reports whether a quantity of that many bytes meets the claim.
-func (e *Expectation) Holds(bytes uint64) bool {
+// IsTime reports whether the quantity is a duration.
+func (e *Expectation) IsTime() bool { return e.Quantity == "worked" || e.Quantity == "waited" }
+
+// Holds reports whether that amount of the quantity meets the claim.
+func (e *Expectation) Holds(amount uint64) bool {
 	switch e.Relation {
 	case "<=":
-		return bytes <= e.Size
+		return amount <= e.Amount
 	case ">=":
-		return bytes >= e.Size
+		return amount >= e.Amount
 	}
-	return bytes == e.Size
+	return amount == e.Amount
 }
 
 // blockNumbers gives out the values of Step.Block.

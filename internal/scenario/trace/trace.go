@@ -51,11 +51,13 @@ type Trace struct {
 	Exclusive  bool
 	Policy     *Choice
 	PolicyLine int
+	// Gated is set when the program's GPU work passes a gate, and Works when some step runs kernels.
+	Gated, Works bool
 	// Pauses is set when some step moves live data whatever the policy says.
 	Pauses bool
 	// StateOnly is set when the file has the final blocks but no history.
 	StateOnly bool
-	// Steps counts the steps, and Duration adds up their sleeps.
+	// Steps counts the steps, and Duration adds up their sleeps and joins.
 	Steps    int64
 	Duration time.Duration
 	// LastAlloc is the Line of the last request that the program was served.
@@ -163,13 +165,13 @@ func (t *Trace) Place(line int) string {
 	return fmt.Sprintf("%s, event %d", t.Name, line)
 }
 
+var errTooLong = fmt.Errorf("the trace lasts longer than the limit of %d days", maxDuration/day)
+
 func (t *Trace) add(step Step) error {
-	if step.Kind == Sleep {
-		if step.Duration > maxDuration-t.Duration {
-			return fmt.Errorf("the trace lasts longer than the limit of %d days", maxDuration/day)
-		}
-		t.Duration += step.Duration
+	if step.Lasts() > maxDuration-t.Duration {
+		return errTooLong
 	}
+	t.Duration += step.Lasts()
 	if step.Kind == Alloc && !step.Fails {
 		t.LastAlloc = step.Line
 	}

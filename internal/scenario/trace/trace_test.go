@@ -18,7 +18,7 @@ import (
 )
 
 var kindNames = strings.Fields("alloc refused use free pin unpin touch sleep trim pause resume limit policy outside " +
-	"expect done capture-begin capture-end release charge discharge held")
+	"expect done capture-begin capture-end release charge discharge held work join export")
 
 // spell writes a step with the fields that are set, but for its line.
 func spell(t *Trace, s *Step) string {
@@ -42,12 +42,16 @@ func spell(t *Trace, s *Step) string {
 	add(s.Kind == SetLimit, "%v", s.Limit)
 	add(s.Site > 0, "%v", t.Sites[s.Site])
 	add(s.Line == 0, "older")
+	add(s.Discard, "discard")
+	if s.Kernels != nil {
+		add(true, "%v", *s.Kernels)
+	}
 	if s.Policy != nil {
 		add(true, "%v", s.Policy)
 	}
 	if e := s.Expect; e != nil {
 		add(e.Place != "", "on %s", e.Place)
-		add(e.Place == "", "%s %s %d", e.Quantity, e.Relation, e.Size)
+		add(e.Place == "", "%s %s %d", e.Quantity, e.Relation, e.Amount)
 		add(e.By != "", "%s=%q", e.By, e.Of)
 	}
 	return text

@@ -31,7 +31,7 @@ type word struct {
 
 const signs = "=<>"
 
-var quantities = []string{"live", "held", "host", "context"}
+var quantities = []string{"live", "held", "host", "context", "evicted", "worked", "waited"}
 
 // spaceAt is the length of the space that text begins with, or 0.
 func spaceAt(text string) int {
@@ -88,12 +88,18 @@ func (w *words) wordLength(line string, isValue bool) int {
 	for end < len(line) && line[end] != '#' && (line[end] != '=' || isValue) && spaceAt(line[end:]) == 0 {
 		end++
 	}
-	if w.expects(1) {
+	if w.expects(1) && !startsWithOn(line[end:]) {
 		if at := strings.IndexAny(line[:end], signs); at > 0 && slices.Contains(quantities, strings.ToLower(line[:at])) {
 			return at
 		}
 	}
 	return end
+}
+
+// startsWithOn tells "expect NAME on", whose name may look like a quantity and a relation.
+func startsWithOn(rest string) bool {
+	fields := strings.Fields(rest)
+	return len(fields) > 0 && strings.EqualFold(fields[0], "on")
 }
 
 func (w *words) fail(format string, args ...any) { w.check(fmt.Errorf(format, args...)) }
