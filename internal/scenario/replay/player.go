@@ -26,8 +26,8 @@ type player struct {
 
 	// program is nil for a trace with neither a gate nor work.
 	program *simgpu.Program
-	// takesTurns is set when it launches no kernel while a step calls the engine.
-	takesTurns bool
+	// exclusive is set when it launches no kernel while a step calls the engine.
+	exclusive bool
 
 	line   int // of the current step
 	played int64

@@ -135,8 +135,7 @@ func runOn(ctx context.Context, on card, t *trace.Trace, options Options, result
 	}
 	wiring := alloc.Wiring{Alternatives: settings.Alternatives, Record: options.record}
 	if t.Gated || t.Works {
-		p.program = on.program()
-		p.takesTurns = !t.Gated || setup.Exclusive
+		p.program, p.exclusive = on.program(), setup.Exclusive
 	}
 	if t.Gated {
 		wiring.Gate = p.program.Gate()

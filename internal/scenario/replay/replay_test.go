@@ -76,19 +76,21 @@ func TestScenarios(t *testing.T) {
 
 func TestWhatFailsAScenario(t *testing.T) {
 	for steps, want := range map[string]string{
-		"alloc a 1; expect live >= 2":                     "s:2: expect live >= 2, but it is 1 B",
-		"alloc a 1; expect held <= 1MiB":                  "but it is 2.0 MiB",
-		"alloc a 1; expect context == 0":                  "but it is 526.0 MiB",
-		"alloc a 1; expect host == 1":                     "but it is 0 B",
-		"alloc a 5 client=x; expect live == 5 client=y":   "expect live == 5 client=y, but it is 0 B",
-		"alloc a 5 client=x; expect live == 5 tag=x":      "but it is 0 B",
-		"alloc a 1MiB; expect a on host":                  "1.0 MiB of it is on the device and 0 B on the host",
-		"alloc a 1MiB; pause; expect a on device":         "0 B of it is on the device",
-		"alloc a 1 fails; expect live == 7":               "s:1: the request was served, but must be refused",
-		"limit 4MiB; alloc a 1GiB; expect live == 7":      "s:2: the request was refused, but must be served: gpu 0",
-		"device 8GiB; alloc a 6GiB; outside 2GiB":         "s:3: others want 2.00 GiB of the card, but this process leaves them 1.49 GiB",
-		"limit 64MiB; charge 1GiB":                        "must be served",
-		"alloc a 1; policy spill; expect held == 5; trim": "s:3",
+		"alloc a 1; expect live >= 2":                       "s:2: expect live >= 2, but it is 1 B",
+		"alloc a 1; expect held <= 1MiB":                    "but it is 2.0 MiB",
+		"alloc a 1; expect context == 0":                    "but it is 526.0 MiB",
+		"alloc a 1; expect host == 1":                       "but it is 0 B",
+		"alloc a 5 client=x; expect live == 5 client=y":     "expect live == 5 client=y, but it is 0 B",
+		"alloc a 5 client=x; expect live == 5 tag=x":        "but it is 0 B",
+		"alloc a 1MiB; expect a on host":                    "1.0 MiB of it is on the device and 0 B on the host",
+		"alloc a 1MiB; pause; expect a on device":           "0 B of it is on the device",
+		"alloc a 1 fails; expect live == 7":                 "s:1: the request was served, but must be refused",
+		"limit 4MiB; alloc a 1GiB; expect live == 7":        "s:2: the request was refused, but must be served: gpu 0",
+		"device 8GiB; alloc a 6GiB; outside 2GiB":           "s:3: others want 2.00 GiB of the card, but this process leaves them 1.49 GiB",
+		"alloc a 1; work 2s; sleep 1s; expect worked >= 2s": "but it is 1s",
+		"alloc a 2MiB; pause; expect evicted == 0":          "but it is 2.0 MiB",
+		"limit 64MiB; charge 1GiB":                          "must be served",
+		"alloc a 1; policy spill; expect held == 5; trim":   "s:3",
 	} {
 		result := must(library.Test(t.Context(), scenario(t, steps), trace.Choice{}))(t)
 		if len(result.Failures) != 1 || !strings.Contains(result.Failures[0], want) {
@@ -182,12 +184,14 @@ func TestOthersGetWhatIsLeft(t *testing.T) {
 
 func TestBadInputThatOnlyAReplayFinds(t *testing.T) {
 	for steps, want := range map[string]string{
-		"alloc a 1; alloc a 2":          "s:2: the name is in use since line 1",
-		"alloc a 1 evictable; unpin a":  "s:2: the block is not pinned",
-		"device 1000TiB; alloc a 1":     "passes the limit of 2.00 TiB",
-		"device 256MiB; alloc a 1":      "no room for a context",
-		"policy lazyinit; policy lazy":  `s:2: unknown policy "lazy"`,
-		"trim; policy lazyinit idel=1s": "s:2: policy lazyinit: ",
+		"alloc a 1; alloc a 2":                            "s:2: the name is in use since line 1",
+		"alloc a 1 evictable; unpin a":                    "s:2: the block is not pinned",
+		"alloc a 1 tag=x; pause tag=x discard; work 1s a": "s:3: the block of line 1 is discarded",
+		"alloc a 1 tag=x; pause tag=x discard; export a":  "resume tag=x first",
+		"device 1000TiB; alloc a 1":                       "passes the limit of 2.00 TiB",
+		"device 256MiB; alloc a 1":                        "no room for a context",
+		"policy lazyinit; policy lazy":                    `s:2: unknown policy "lazy"`,
+		"trim; policy lazyinit idel=1s":                   "s:2: policy lazyinit: ",
 	} {
 		if _, err := library.Test(t.Context(), scenario(t, steps), trace.Choice{}); !errors.Is(err, invalid.Err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want bad input with %q", steps, err, want)

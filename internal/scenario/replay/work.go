@@ -11,9 +11,10 @@ import (
 // longestWait is how long the gate may stay shut on a call before it counts as shut for good. It is arbitrary.
 const longestWait = 24 * time.Hour
 
-// playInTurn keeps the promise that exclusive and an ungated pause rest on: no kernel is launched during the call.
+// playInTurn keeps the promise that exclusive, pause and resume rest on: no kernel is launched during the call.
 func (p *player) playInTurn(step *trace.Step) error {
-	if p.takesTurns && step.Kind != trace.Sleep && step.Kind != trace.Join {
+	promised := p.exclusive || step.Kind == trace.Pause || step.Kind == trace.Resume
+	if p.program != nil && promised && step.Kind != trace.Sleep && step.Kind != trace.Join {
 		defer p.program.Hold()()
 	}
 	return p.play(step)
