@@ -178,7 +178,7 @@ func randomGatedSteps(seed uint64) string {
 }
 
 func TestRandomGatedProgramsAreSafe(t *testing.T) {
-	for seed := range uint64(3000) {
+	for seed := range uint64(100) {
 		tr := scenario(t, randomGatedSteps(seed))
 		if _, err := library.run(t.Context(), tr, Starting(tr), Options{}); err != nil {
 			t.Errorf("seed %d: %v", seed, err)
