@@ -87,8 +87,13 @@ func (l *liveMemory) useAll(by use) {
 }
 
 func (l *liveMemory) useBlock(b *Block, by use) {
-	if !b.dropped {
-		b.latest, l.named[b] = by, struct{}{}
+	if b.dropped {
+		return
+	}
+	if b.latest.kernel == 0 {
+		l.named[b] = struct{}{}
+	}
+	if b.latest = by; len(l.suspects) > 0 {
 		l.checkSuspects(b.at&^(granule-1), b.end)
 	}
 }

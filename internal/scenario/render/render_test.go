@@ -104,7 +104,7 @@ func TestFailureOnAFullCardIsReplayedInTheSameRoom(t *testing.T) {
 	wantAll(t, page, "train.py:7 in load", "refused in the recording", `class="refusal"`)
 
 	text, _ = compare(t, "oom.pickle", failedRun("train.py", 4*units.GiB, units.GiB), replay.Options{}, lazyinit, spill)
-	wantAll(t, text, "needs at least 1.00 GiB more", "spill serves that request; lazyinit does not.", "with up to 1.00 GiB on the host")
+	wantAll(t, text, "needs at least 1.00 GiB more", "spill serves that request; lazyinit does not.", "with up to 1.50 GiB on the host")
 
 	text, _ = compare(t, "my oom.pickle", failedRun("train.py", 4*units.GiB, units.GiB), replay.Options{}, lazyinit)
 	wantAll(t, text, "None of these policies serves that request.", "\n  gpupolicy fit 'my oom.pickle'\n")
