@@ -54,7 +54,7 @@ class Program:
     def _read(self) -> None:
         with self.process.stdout as lines:
             for line in lines:
-                if line.startswith('{"'):
+                if line.startswith(('{"', "{}")):
                     self.replies.put(json.loads(line))
                 elif line == "ready\n":
                     self.replies.put({})
