@@ -86,7 +86,7 @@ func TestPauseAndResumeSayWhatIsLeft(t *testing.T) {
 }
 
 func TestAJobThatCannotBeMadeQuietKeepsItsData(t *testing.T) {
-	for cause, env := range map[string][]string{"no gate": nil, "could not be made quiet": {withGate}} {
+	for cause, env := range map[string][]string{"no gate": nil, "did not return in time": {withGate}} {
 		o := newOperator(t)
 		j := o.start(env...)
 		j.hold(32, "", "ok")

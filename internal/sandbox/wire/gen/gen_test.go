@@ -46,17 +46,21 @@ func TestTheLayoutOnlyGrows(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	text, err := os.ReadFile("testdata/abi1.txt")
-	if err != nil {
-		t.Fatal(err)
-	}
+	// A released list is never edited. What is added to the ABI gets a list beside it.
+	lists, _ := filepath.Glob("testdata/abi1*.txt")
 	promised := map[string]bool{}
-	for line := range strings.Lines(string(text)) {
-		promised[strings.TrimSpace(line)] = true
+	for _, list := range lists {
+		text, err := os.ReadFile(list)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for line := range strings.Lines(string(text)) {
+			promised[strings.TrimSpace(line)] = true
+		}
 	}
 	for _, fact := range layout(a) {
 		if !promised[fact] {
-			t.Errorf("append to testdata/abi1.txt: %s", fact)
+			t.Errorf("add to a new testdata/abi1-NAME.txt: %s", fact)
 		}
 		delete(promised, fact)
 	}
