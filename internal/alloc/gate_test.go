@@ -208,7 +208,7 @@ func TestTheMarginIsTakenOnlyToAvoidARefusal(t *testing.T) {
 	r.must(r.gpu.SetOutside(GiB - r.gpu.Context() - 272*MiB))
 	equal(t, "host", r.onHost(r.bytes(192*MiB)), 64*MiB)
 	equal(t, "host", r.onHost(r.bytes(128*MiB)), 0)
-	r.refused(alloc.Request{Size: 16 * MiB})
+	_ = r.refused(alloc.Request{Size: 16 * MiB})
 }
 
 func TestADiscardedTagCostsNoHostAndComesBackAsZeros(t *testing.T) {

@@ -59,7 +59,8 @@ static bool reserve(const gp_pool *p, gp_plan *plan) {
     static gp_rule rules[GP_MAX_USAGES];
     for (uint32_t i = 0; i < p->clients_count; i++)
         rules[i] = (gp_rule){p->clients[i].name, pick.choices[pick.choice], p->clients[i].live, 512, 4, GP_PLACE_HOST};
-    *plan = (gp_plan){size.bytes, gp_share_of(share.share, p->total), setup, period.duration, rules, p->clients_count};
+    *plan = (gp_plan){.floor = size.bytes, .ceiling = gp_share_of(share.share, p->total), .host_ceiling = setup,
+                      .tick = period.duration, .rules = rules, .rules_count = p->clients_count};
     return true;
 }
 
@@ -97,7 +98,8 @@ static bool oom_retry(const gp_pool *p, const gp_shortage *s, gp_recovery *recov
 
 static bool tick(const gp_pool *p, gp_adjustment *adjustment) {
     gp_log_number(GP_LEVEL_WARN, "held", p->held);
-    *adjustment = (gp_adjustment){pool(p), 1, 2, 3, gp_time_of_day(p), p->paused};
+    *adjustment = (gp_adjustment){.release = pool(p), .create = 1, .restore = 2, .release_host = 3,
+                                  .next = gp_time_of_day(p), .replan = p->paused};
     return true;
 }
 

@@ -76,6 +76,7 @@ impl Probe {
             host_ceiling: self.setup,
             tick: self.period,
             rules: p.clients.iter().map(rule).collect(),
+            ..Default::default()
         })
     }
 
@@ -105,7 +106,8 @@ impl Probe {
     fn tick(&mut self, p: &Pool) -> Option<Adjustment> {
         log(Level::Warn, &format!("held {}", p.held));
         let next = p.time_of_day();
-        Some(Adjustment { release: pool(p), create: 1, restore: 2, release_host: 3, next, replan: p.paused })
+        let (release, replan) = (pool(p), p.paused);
+        Some(Adjustment { release, create: 1, restore: 2, release_host: 3, next, replan, ..Default::default() })
     }
 }
 
