@@ -278,11 +278,14 @@ CASE(per_thread_streams_stay_apart_when_kept) {
   CHECK(all_bytes((uintptr_t)second, 16 * MiB, 2));
 }
 
+/* On the null stream each call must ask which context is current, in case it is a green one. */
+static uint64_t driver_calls(void) { return fakecuda_get("*", 0) - fakecuda_get("cuCtxGetCurrent", 0); }
+
 static uint64_t driver_calls_in_pairs(CUstream stream) {
-  uint64_t before = fakecuda_get("*", 0);
+  uint64_t before = driver_calls();
   for (int i = 0; i < 100; i++)
     OK(gpupolicy_free(0, take(REQUEST(.size = 4 * MiB, .stream = stream, .client = "me")), stream));
-  return fakecuda_get("*", 0) - before;
+  return driver_calls() - before;
 }
 
 CASE(cached_pairs_call_no_driver) {
