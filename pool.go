@@ -11,7 +11,7 @@ import (
 //
 // A refusal is an *OutOfMemoryError. ctx ends a wait for memory or for a
 // stream's work, but not one for the whole device, as in exclusive mode.
-func (p *Pool) Alloc(ctx context.Context, r Request) (Block, error) { return p.body.Alloc(ctx, r) }
+func (p *Pool) Alloc(ctx context.Context, r Request) (Block, error) { return p.body.Serve(ctx, &r) }
 
 // Free ends a block without waiting. Work already queued on stream, and on the
 // streams given to RecordStream, may go on using it. The null block is ignored.

@@ -3,7 +3,8 @@
 PREFIX ?= /usr/local
 CAPI_OUT := build/lib
 
-CAPI_CFLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -Wall -Wextra -Werror -fPIC -fvisibility=hidden
+# A vector load of a request's fields would wait for the caller's separate stores to them.
+CAPI_CFLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -fno-tree-slp-vectorize -Wall -Wextra -Werror -fPIC -fvisibility=hidden
 # A thread's destructor and the exit handler outlive any dlclose.
 CAPI_LINK = $(CC) $(CAPI_CFLAGS) $(CFLAGS) -shared -Wl,-soname,$(@F),-z,nodelete,-z,defs,-Bsymbolic-functions $(LDFLAGS)
 CAPI_SHARED := capi/front/loader.c capi/front/text.c $(wildcard capi/*.h capi/core/*.h capi/front/*.h)

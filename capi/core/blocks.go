@@ -39,16 +39,15 @@ func stream(handle C.uint64_t) engine.Stream {
 	return engine.Stream(handle)
 }
 
-func request(r *C.core_request) engine.Request {
-	return engine.Request{
-		Size:      uint64(r.size),
-		Device:    int(r.device),
-		Stream:    stream(r.stream),
-		Client:    borrow(r.client),
-		Tag:       borrow(r.tag),
-		Evictable: bool(r.evictable),
-		Graph:     engine.Graph(r.graph),
-	}
+// readRequest fills in each field, since a literal would be built elsewhere and then copied.
+func readRequest(r *C.core_request, asked *engine.Request) {
+	asked.Size = uint64(r.size)
+	asked.Device = int(r.device)
+	asked.Stream = stream(r.stream)
+	asked.Client = borrow(r.client)
+	asked.Tag = borrow(r.tag)
+	asked.Evictable = bool(r.evictable)
+	asked.Graph = engine.Graph(r.graph)
 }
 
 //export coreAlloc
@@ -57,8 +56,9 @@ func coreAlloc(r *C.core_request, ptr *C.uint64_t, message **C.char) C.int {
 	if err != nil {
 		return status(err, message)
 	}
-	asked := request(r)
-	block, err := pool.Alloc(context.Background(), asked)
+	var asked engine.Request
+	readRequest(r, &asked)
+	block, err := pool.Serve(context.Background(), &asked)
 	*ptr = C.uint64_t(block.Ptr)
 	return status(err, message)
 }
@@ -67,7 +67,9 @@ func coreAlloc(r *C.core_request, ptr *C.uint64_t, message **C.char) C.int {
 func coreAllocAt(r *C.core_request, ptr C.uint64_t, message **C.char) C.int {
 	pool, err := openPool()
 	if err == nil {
-		_, err = pool.AllocAt(request(r), engine.Ptr(ptr))
+		var asked engine.Request
+		readRequest(r, &asked)
+		_, err = pool.AllocAt(asked, engine.Ptr(ptr))
 		err = invalid.Input(err) // it maps nothing, so only the request can be at fault
 	}
 	return status(err, message)

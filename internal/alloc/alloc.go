@@ -12,7 +12,10 @@ import (
 //
 // A refusal is an *OutOfMemoryError. ctx ends a wait for memory or for a
 // stream's work, but not one for the whole device, as in exclusive mode.
-func (e *Engine) Alloc(ctx context.Context, r Request) (Block, error) {
+func (e *Engine) Alloc(ctx context.Context, r Request) (Block, error) { return e.Serve(ctx, &r) }
+
+// Serve is Alloc with no copy of the request. Copying one that was just filled in stalls the CPU for several nanoseconds.
+func (e *Engine) Serve(ctx context.Context, r *Request) (Block, error) {
 	if r.Size == 0 {
 		return Block{}, nil
 	}
@@ -23,16 +26,16 @@ func (e *Engine) Alloc(ctx context.Context, r Request) (Block, error) {
 	lockBriefly(&p.mu)
 	if p.direct && r.Size <= p.info.Total {
 		var b binding
-		if p.bind(&r, &b) == nil {
-			if s := p.takeCached(&r, &b); s != nil {
-				block := p.commit(s, &r, &b)
+		if p.bind(r, &b) == nil {
+			if s := p.takeCached(r, &b); s != nil {
+				block := p.commit(s, r, &b)
 				p.mu.Unlock()
 				return block, nil
 			}
 		}
 	}
 	p.mu.Unlock()
-	return e.allocSlowly(ctx, p, r)
+	return e.allocSlowly(ctx, p, *r)
 }
 
 // A binding is what a request resolves to. It holds only while the lock is held.
