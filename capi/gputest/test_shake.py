@@ -36,7 +36,7 @@ PROGRAMS = Path(__file__).parent / "programs/shaken"
 GIB = 2**30
 
 SHAKES = 200
-SHAKING_SECONDS = 100
+SHAKING_SECONDS = 240
 LONGEST_GAP = 0.04  # seconds of work between two shakes; chance decides where in a round the next one falls
 VARIABLES = {
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
