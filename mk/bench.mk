@@ -1,6 +1,6 @@
 # The comparison with other allocators, and the soak test on a card.
 
-.PHONY: bench bench-gate bench-pause test-gpu-soak
+.PHONY: bench bench-gate bench-gate-call bench-pause test-gpu-soak
 
 # BENCH takes the options of bench/run.py, such as --sections jobs --repeats 3.
 bench: libs build/bin/gpupolicy build/bench/pair
@@ -8,6 +8,12 @@ bench: libs build/bin/gpupolicy build/bench/pair
 
 bench-gate: libs build/bin/gpupolicy
 	python3 bench/run.py --sections gate-moves gate-jax gate-torch $(BENCH)
+
+bench-gate-call: libs build/bin/gpupolicy build/fake/libcuda.so.1
+	@mkdir -p build/bench
+	$(CC) -O2 -Wall -Wextra -Werror -o build/bench/gate_call bench/gate_call.c -ldl
+	@for gate in off on off on off on; do printf 'gate %s: ' $$gate; \
+		GPUPOLICY_GATE=$$gate LD_LIBRARY_PATH=build/fake build/bin/gpupolicy run -- build/bench/gate_call || exit; done
 
 bench-pause: libs build/bin/gpupolicy
 	PYTHONPATH=python$${PYTHONPATH:+:$$PYTHONPATH} python3 bench/pause.py
