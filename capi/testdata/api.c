@@ -279,25 +279,24 @@ CASE(per_thread_streams_stay_apart_when_kept) {
 }
 
 /* On the null stream each call must ask which context is current, in case it is a green one. */
-static uint64_t driver_calls(void) { return fakecuda_get("*", 0) - fakecuda_get("cuCtxGetCurrent", 0); }
-
-static uint64_t driver_calls_in_pairs(CUstream stream) {
-  uint64_t before = driver_calls();
-  for (int i = 0; i < 100; i++)
-    OK(gpupolicy_free(0, take(REQUEST(.size = 4 * MiB, .stream = stream, .client = "me")), stream));
-  return driver_calls() - before;
+static uint64_t needless_calls(int null_stream) {
+  return fakecuda_get("*", 0) - (null_stream ? fakecuda_get("cuCtxGetCurrent", 0) : 0);
 }
 
 CASE(cached_pairs_call_no_driver) {
   CUstream kept;
-  OK(gpupolicy_open(OPTIONS(.policy = "fraction", .settings = SETTINGS("size=64MiB")))); /* it has no tick */
+  OK(gpupolicy_open(OPTIONS(.policy = "fraction", .settings = SETTINGS("size=64MiB")))); /* it has no timer */
   take(REQUEST(.size = 512));
   OK(cuStreamCreate(&kept, 0));
   OK(gpupolicy_keep_stream(0, kept));
   CUstream streams[] = {NULL, CU_STREAM_LEGACY, kept};
   for (int s = 0; s < 3; s++) {
-    /* The first try fills the cache, and the pool's own thread may look at a fence during another. */
-    for (int tries = 1; driver_calls_in_pairs(streams[s]) > 0; tries++) CHECK(tries < 10);
+    uint64_t calls = 0;
+    for (int i = 0; i < 100; i++) {
+      if (i == 1) calls = needless_calls(streams[s] != kept);
+      OK(gpupolicy_free(0, take(REQUEST(.size = 4 * MiB, .stream = streams[s], .client = "me")), streams[s]));
+    }
+    CHECK(needless_calls(streams[s] != kept) == calls);
   }
   OK(gpupolicy_stream_done(GPUPOLICY_ALL_DEVICES, kept));
   OK(cuStreamDestroy_v2(kept));
