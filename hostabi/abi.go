@@ -31,6 +31,7 @@ var exportShapes = map[string]string{
 	"gpupolicy_evict":     hookShape,
 	"gpupolicy_oom_retry": hookShape,
 	"gpupolicy_tick":      hookShape,
+	"gpupolicy_arbitrate": hookShape,
 }
 
 // versioned matches the marker and the import module of any ABI.

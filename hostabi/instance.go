@@ -19,6 +19,7 @@ type instance struct {
 	hash                                 string
 	hooks                                wire.Hooks
 	reserve, grow, evict, oomRetry, tick export
+	arbitrate                            export
 	startFuel                            uint64
 
 	// mu keeps Close from unmapping the guest's memory under a call.
@@ -77,6 +78,17 @@ func (in *instance) OOMRetry(pool *wire.Pool, shortage *wire.Shortage, recovery 
 
 func (in *instance) Tick(pool *wire.Pool, adjustment *wire.Adjustment) (bool, error) {
 	return ask(in, &in.tick, func() error { return wire.EncodePool(in.question, pool) }, wire.DecodeAdjustment, adjustment)
+}
+
+func (in *instance) Arbitrate(machine *wire.Machine, allotment *wire.Allotment) (bool, error) {
+	decode := func(reply []byte, allotment *wire.Allotment) error {
+		err := wire.DecodeAllotment(reply, allotment)
+		if err == nil && len(allotment.Grants) != len(machine.Members) {
+			err = fmt.Errorf("it has %d grants for %d members", len(allotment.Grants), len(machine.Members))
+		}
+		return err
+	}
+	return ask(in, &in.arbitrate, func() error { return wire.EncodeMachine(in.question, machine) }, decode, allotment)
 }
 
 // Close may be called more than once, and waits for a call that is under way.

@@ -43,7 +43,7 @@ func (p *Policy) prepare(in *instance, learn func(*wire.Description) error) erro
 	decided, err := setUp(in, "init", wire.EncodeSetup, &wire.Setup{Host: capabilities, Values: p.values}, wire.DecodeActivation, &active)
 	for hook, export := range map[wire.Hooks]*export{
 		wire.HookReserve: &in.reserve, wire.HookGrow: &in.grow, wire.HookEvict: &in.evict,
-		wire.HookOOMRetry: &in.oomRetry, wire.HookTick: &in.tick,
+		wire.HookOOMRetry: &in.oomRetry, wire.HookTick: &in.tick, wire.HookArbitrate: &in.arbitrate,
 	} {
 		if !decided || active.Hooks&hook != 0 {
 			if *export = in.find(hook.String()); export.function != nil {

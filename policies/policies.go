@@ -25,6 +25,9 @@ import (
 // Default is the policy that runs when none is named.
 const Default = "lazyinit"
 
+// DefaultArbiter is the shipped policy for an arbiter. Read knows it, but it is no pool's, so Names leaves it out.
+const DefaultArbiter = "fairshare"
+
 //go:embed modules
 var modules embed.FS
 
@@ -38,13 +41,14 @@ func Names() []string { return []string{Default, "fraction", "spill"} }
 // Read returns the shipped module of that name, or else the file at that path.
 // A file that has a shipped policy's name is reached as "./name".
 func Read(nameOrPath string) ([]byte, error) {
-	if slices.Contains(Names(), nameOrPath) {
+	shipped := append(Names(), DefaultArbiter)
+	if slices.Contains(shipped, nameOrPath) {
 		return readShipped(nameOrPath)
 	}
 	module, err := readFile(nameOrPath)
 	if errors.Is(err, fs.ErrNotExist) && !strings.ContainsAny(nameOrPath, "./") {
 		return nil, fmt.Errorf("unknown policy %.64q: did you mean %q? Name one of %s, or a .wasm file",
-			nameOrPath, units.Nearest(nameOrPath, Names()), strings.Join(Names(), ", "))
+			nameOrPath, units.Nearest(nameOrPath, shipped), strings.Join(shipped, ", "))
 	}
 	if err != nil {
 		var onPath *fs.PathError

@@ -13,7 +13,7 @@ import (
 )
 
 func TestModulesAreCurrent(t *testing.T) {
-	for _, name := range policies.Names() {
+	for _, name := range append(policies.Names(), policies.DefaultArbiter) {
 		if stale, err := builder.Stale(name); err != nil {
 			t.Error(err)
 		} else if stale {

@@ -53,11 +53,14 @@ type rawPool struct {
 	Idle        time.Duration
 	Anchored    uint64
 	Shadowed    uint64
+	Shared      bool
+	pad233      [7]byte
+	Granted     uint64
 }
 
 func (v *Pool) get(in unsafe.Pointer, at uint32) {
 	raw := (*rawPool)(unsafe.Add(in, at))
-	if raw.size < 232 {
+	if raw.size < 248 {
 		var whole rawPool
 		widen(unsafe.Pointer(&whole), unsafe.Pointer(raw))
 		raw = &whole
@@ -93,6 +96,8 @@ func (v *Pool) get(in unsafe.Pointer, at uint32) {
 	v.Idle = raw.Idle
 	v.Anchored = raw.Anchored
 	v.Shadowed = raw.Shadowed
+	v.Shared = raw.Shared
+	v.Granted = raw.Granted
 }
 
 type rawUsage struct {
@@ -590,4 +595,155 @@ func (v *failure) put(out unsafe.Pointer, at uint32) {
 		replyEnd = 16
 	}
 	raw.Message = putText(out, v.Message)
+}
+
+type rawMachine struct {
+	size      uint32
+	pad4      [4]byte
+	Now       time.Duration
+	Wall      time.Duration
+	Zone      time.Duration
+	HostTotal uint64
+	Cards     rawList
+	pad52     [4]byte
+	Members   rawList
+	pad68     [4]byte
+}
+
+func (v *Machine) get(in unsafe.Pointer, at uint32) {
+	raw := (*rawMachine)(unsafe.Add(in, at))
+	if raw.size < 72 {
+		var whole rawMachine
+		widen(unsafe.Pointer(&whole), unsafe.Pointer(raw))
+		raw = &whole
+	}
+	v.Now = raw.Now
+	v.Wall = raw.Wall
+	v.Zone = raw.Zone
+	v.HostTotal = raw.HostTotal
+	if count := int(raw.Cards.count); count != len(v.Cards) {
+		v.Cards = resized(v.Cards, count)
+	}
+	for i := range v.Cards {
+		v.Cards[i].get(in, raw.Cards.offset+uint32(i)*raw.Cards.stride)
+	}
+	if count := int(raw.Members.count); count != len(v.Members) {
+		v.Members = resized(v.Members, count)
+	}
+	for i := range v.Members {
+		v.Members[i].get(in, raw.Members.offset+uint32(i)*raw.Members.stride)
+	}
+}
+
+type rawCard struct {
+	size  uint32
+	pad4  [4]byte
+	Total uint64
+	Room  uint64
+}
+
+func (v *Card) get(in unsafe.Pointer, at uint32) {
+	raw := (*rawCard)(unsafe.Add(in, at))
+	if raw.size < 24 {
+		var whole rawCard
+		widen(unsafe.Pointer(&whole), unsafe.Pointer(raw))
+		raw = &whole
+	}
+	v.Total = raw.Total
+	v.Room = raw.Room
+}
+
+type rawMember struct {
+	size      uint32
+	pad4      [4]byte
+	Process   uint64
+	Job       uint64
+	Card      uint32
+	User      uint32
+	Name      rawText
+	Priority  int64
+	Guarantee uint64
+	Least     uint64
+	Need      uint64
+	Data      uint64
+	Wanted    uint64
+	Held      uint64
+	Cached    uint64
+	HostHeld  uint64
+	Waiting   bool
+	pad113    [7]byte
+	Idle      time.Duration
+}
+
+func (v *Member) get(in unsafe.Pointer, at uint32) {
+	raw := (*rawMember)(unsafe.Add(in, at))
+	if raw.size < 128 {
+		var whole rawMember
+		widen(unsafe.Pointer(&whole), unsafe.Pointer(raw))
+		raw = &whole
+	}
+	v.Process = raw.Process
+	v.Job = raw.Job
+	v.Card = raw.Card
+	v.User = raw.User
+	v.Name = raw.Name.get(in)
+	v.Priority = raw.Priority
+	v.Guarantee = raw.Guarantee
+	v.Least = raw.Least
+	v.Need = raw.Need
+	v.Data = raw.Data
+	v.Wanted = raw.Wanted
+	v.Held = raw.Held
+	v.Cached = raw.Cached
+	v.HostHeld = raw.HostHeld
+	v.Waiting = raw.Waiting
+	v.Idle = raw.Idle
+}
+
+type rawAllotment struct {
+	size       uint32
+	pad4       [4]byte
+	Grants     rawList
+	pad20      [4]byte
+	HostBudget uint64
+	Next       time.Duration
+}
+
+func (v *Allotment) put(out unsafe.Pointer, at uint32) {
+	raw := (*rawAllotment)(unsafe.Add(out, at))
+	raw.size = 40
+	raw.pad4 = [4]byte{}
+	raw.pad20 = [4]byte{}
+	if at == 0 {
+		replyEnd = 40
+	}
+	raw.Grants = takeList(len(v.Grants), 48)
+	for i := range v.Grants {
+		v.Grants[i].put(out, raw.Grants.offset+uint32(i)*48)
+	}
+	raw.HostBudget = v.HostBudget
+	raw.Next = v.Next
+}
+
+type rawGrant struct {
+	size   uint32
+	pad4   [4]byte
+	Bytes  uint64
+	Wait   bool
+	pad17  [7]byte
+	Ready  uint64
+	Shadow uint64
+	Host   uint64
+}
+
+func (v *Grant) put(out unsafe.Pointer, at uint32) {
+	raw := (*rawGrant)(unsafe.Add(out, at))
+	raw.size = 48
+	raw.pad4 = [4]byte{}
+	raw.pad17 = [7]byte{}
+	raw.Bytes = v.Bytes
+	raw.Wait = v.Wait
+	raw.Ready = v.Ready
+	raw.Shadow = v.Shadow
+	raw.Host = v.Host
 }

@@ -17,6 +17,7 @@ var (
 	request  Request
 	eviction Eviction
 	shortage Shortage
+	machine  Machine
 )
 
 //go:wasmimport gpupolicy_v1 log
@@ -74,7 +75,7 @@ func exportInit(in, out unsafe.Pointer) uint32 {
 	reply := activation{
 		Hooks: hookIf(policy.Reserve != nil, HookReserve) | hookIf(policy.Grow != nil, HookGrow) |
 			hookIf(policy.Evict != nil, HookEvict) | hookIf(policy.OOMRetry != nil, HookOOMRetry) |
-			hookIf(policy.Tick != nil, HookTick),
+			hookIf(policy.Tick != nil, HookTick) | hookIf(policy.Arbitrate != nil, HookArbitrate),
 	}
 	reply.put(out, 0)
 	return decided
@@ -148,6 +149,16 @@ func exportOOMRetry(in, out unsafe.Pointer) uint32 {
 func exportTick(in, out unsafe.Pointer) uint32 {
 	readPool(in)
 	if reply := policy.Tick(&pool); !reply.NoOpinion {
+		reply.put(out, 0)
+		return decided
+	}
+	return noOpinion
+}
+
+//go:wasmexport gpupolicy_arbitrate
+func exportArbitrate(in, out unsafe.Pointer) uint32 {
+	machine.get(in, 0)
+	if reply := policy.Arbitrate(&machine); !reply.NoOpinion {
 		reply.put(out, 0)
 		return decided
 	}

@@ -36,7 +36,7 @@ const (
 	TiB
 )
 
-// A Policy is a name and any of five hooks. The engine's plain fallback stands
+// A Policy is a name and any of the hooks. A plain fallback stands
 // in for a hook that is nil, or whose reply has NoOpinion set.
 //
 // The records and slices that a hook is given are overwritten by the next call:
@@ -59,6 +59,8 @@ type Policy struct {
 	OOMRetry func(*Pool, *Shortage) Recovery
 	// Tick runs on the timer that Reserve set.
 	Tick func(*Pool) Adjustment
+	// Arbitrate says who has how much of the cards that programs share. Only an arbiter asks it, and asks no other.
+	Arbitrate func(*Machine) Allotment
 }
 
 // Register makes policy the one that this module holds. Call it once, from an init function.

@@ -76,7 +76,7 @@ func tick(p *sdk.Pool) sdk.Adjustment {
 	if giveWay(p, &adjustment) || p.Host == 0 {
 		return adjustment
 	}
-	adjustment.Restore = ondemand.Above(min(p.Limit, p.Held+p.Free), p.RecentInUse)
+	adjustment.Restore = ondemand.Above(min(ondemand.Allowed(p), p.Held+p.Free), p.RecentInUse)
 	if habit.recalling {
 		adjustment.Restore = p.Host
 	}

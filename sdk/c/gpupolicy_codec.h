@@ -13,7 +13,7 @@ static void get_usage(const uint8_t *in, uint32_t at, gp_usage *v) {
 }
 
 static void get_pool(const uint8_t *in, uint32_t at, gp_pool *v) {
-    uint8_t whole[232];
+    uint8_t whole[248];
     const uint8_t *b = open_question(in + at, whole, sizeof whole);
     v->device = get_u32(b + 4);
     v->exclusive = get_bool(b + 8);
@@ -54,6 +54,8 @@ static void get_pool(const uint8_t *in, uint32_t at, gp_pool *v) {
     v->idle = get_i64(b + 208);
     v->anchored = get_u64(b + 216);
     v->shadowed = get_u64(b + 224);
+    v->shared = get_bool(b + 232);
+    v->granted = get_u64(b + 240);
 }
 
 static void put_rule(uint8_t *out, uint32_t at, const gp_rule *v) {
@@ -273,6 +275,71 @@ typedef struct {
 static void put_failure(uint8_t *out, uint32_t at, const wire_failure *v) {
     uint8_t *b = open_reply(out, at, 16);
     put_text(out, b + 8, v->message);
+}
+
+static void get_card(const uint8_t *in, uint32_t at, gp_card *v) {
+    uint8_t whole[24];
+    const uint8_t *b = open_question(in + at, whole, sizeof whole);
+    v->total = get_u64(b + 8);
+    v->room = get_u64(b + 16);
+}
+
+static void get_member(const uint8_t *in, uint32_t at, gp_member *v) {
+    uint8_t whole[128];
+    const uint8_t *b = open_question(in + at, whole, sizeof whole);
+    v->process = get_u64(b + 8);
+    v->job = get_u64(b + 16);
+    v->card = get_u32(b + 24);
+    v->user = get_u32(b + 28);
+    v->name = get_text(in, b + 32);
+    v->priority = get_i64(b + 40);
+    v->guarantee = get_u64(b + 48);
+    v->least = get_u64(b + 56);
+    v->need = get_u64(b + 64);
+    v->data = get_u64(b + 72);
+    v->wanted = get_u64(b + 80);
+    v->held = get_u64(b + 88);
+    v->cached = get_u64(b + 96);
+    v->host_held = get_u64(b + 104);
+    v->waiting = get_bool(b + 112);
+    v->idle = get_i64(b + 120);
+}
+
+static void get_machine(const uint8_t *in, uint32_t at, gp_machine *v) {
+    uint8_t whole[72];
+    const uint8_t *b = open_question(in + at, whole, sizeof whole);
+    v->now = get_i64(b + 8);
+    v->wall = get_i64(b + 16);
+    v->zone = get_i64(b + 24);
+    v->host_total = get_u64(b + 32);
+    v->cards_count = get_u32(b + 44);
+    gp_card *cards = borrow(v->cards_count, sizeof *cards);
+    v->cards = cards;
+    for (uint32_t i = 0; i < v->cards_count; i++)
+        get_card(in, element_at(b + 40, i), &cards[i]);
+    v->members_count = get_u32(b + 60);
+    gp_member *members = borrow(v->members_count, sizeof *members);
+    v->members = members;
+    for (uint32_t i = 0; i < v->members_count; i++)
+        get_member(in, element_at(b + 56, i), &members[i]);
+}
+
+static void put_grant(uint8_t *out, uint32_t at, const gp_grant *v) {
+    uint8_t *b = open_reply(out, at, 48);
+    put_u64(b + 8, v->bytes);
+    put_bool(b + 16, v->wait);
+    put_u64(b + 24, v->ready);
+    put_u64(b + 32, v->shadow);
+    put_u64(b + 40, v->host);
+}
+
+static void put_allotment(uint8_t *out, uint32_t at, const gp_allotment *v) {
+    uint8_t *b = open_reply(out, at, 40);
+    put_list(b + 8, v->grants_count, 48);
+    for (uint32_t i = 0; i < v->grants_count; i++)
+        put_grant(out, element_at(b + 8, i), &v->grants[i]);
+    put_u64(b + 24, v->host_budget);
+    put_i64(b + 32, v->next);
 }
 
 #endif

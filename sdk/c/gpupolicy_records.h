@@ -17,6 +17,8 @@
 #define GP_MAX_TEXT_BYTES 1024u
 #define GP_MAX_SETTINGS 64u
 #define GP_MAX_CHOICES 32u
+#define GP_MAX_CARDS 128u
+#define GP_MAX_MEMBERS 1024u
 
 // A length of time in nanoseconds.
 typedef int64_t gp_duration;
@@ -52,7 +54,7 @@ typedef uint32_t gp_cause;
 enum {
     // `GP_CAUSE_CARD` means that the card is full.
     GP_CAUSE_CARD = 0,
-    // `GP_CAUSE_LIMIT` means that the pool is at the operator's or the framework's limit.
+    // `GP_CAUSE_LIMIT` means that the pool is at the operator's or the framework's limit, or at its arbiter's grant.
     GP_CAUSE_LIMIT = 1,
     // `GP_CAUSE_CEILING` means that the pool is at the policy's ceiling.
     GP_CAUSE_CEILING = 2,
@@ -91,6 +93,7 @@ enum {
     GP_HOOK_EVICT = 4,
     GP_HOOK_OOM_RETRY = 8,
     GP_HOOK_TICK = 16,
+    GP_HOOK_ARBITRATE = 32,
 };
 
 // `gp_result` is what every call but gpupolicy_buffer returns.
@@ -206,6 +209,10 @@ typedef struct {
     uint64_t anchored;
     // `shadowed` is the part of `held` that has a current copy on the host. The copies count in `host_held`.
     uint64_t shadowed;
+    // `shared` is set while an arbiter says how much of the card the pool may hold.
+    bool shared;
+    // `granted` is that amount. The engine keeps `held` within it, and asks for more when a request needs it.
+    uint64_t granted;
 } gp_pool;
 
 // `gp_rule` applies to the requests that match both `client` and `tag`. Every matching
@@ -389,5 +396,92 @@ typedef struct {
     // `max_rules` is the most rules that it accepts in a plan.
     uint32_t max_rules;
 } gp_capabilities;
+
+// `gp_card` is one GPU.
+typedef struct {
+    // `total` is the card's memory.
+    uint64_t total;
+    // `room` is what its members may hold together: `total` less contexts, other programs and a margin for the driver.
+    uint64_t room;
+} gp_card;
+
+// `gp_member` is one process on one card.
+typedef struct {
+    // `process` numbers the processes as they join. No number is used twice.
+    uint64_t process;
+    // `job` is the same for all that must run or wait together: one process's cards, and the ranks of one rendezvous.
+    uint64_t job;
+    // `card` is an index into `cards`.
+    uint32_t card;
+    // `user` is the user id.
+    uint32_t user;
+    // `name` is what the user called it, or else its command.
+    const char *name;
+    // `priority` is what the user asked for. A higher number should win.
+    int64_t priority;
+    // `guarantee` is what it was promised on this card.
+    uint64_t guarantee;
+    // `least` is what it is granted whatever the answer: what cannot leave now, or as much of `guarantee` as it has use for.
+    uint64_t least;
+    // `need` is what it would hold to work at full speed: its recent peak, or more if a request waits.
+    uint64_t need;
+    // `data` is what its live blocks take, on the card and on the host, with `wanted`. While it works, this is the recent peak.
+    uint64_t data;
+    // `wanted` is the part of `data` that requests still wait for.
+    uint64_t wanted;
+    // `held` is what it has on the card.
+    uint64_t held;
+    // `cached` is the part of `held` that it can give up with no copy.
+    uint64_t cached;
+    // `host_held` is the host memory that it has pinned for this card.
+    uint64_t host_held;
+    // `waiting` is set while its work waits at the gate, or a request waits for a grant.
+    bool waiting;
+    // `idle` is how long it has had no GPU work. It is zero while it works or waits.
+    gp_duration idle;
+} gp_member;
+
+// `gp_machine` is the question of arbitrate: the cards that programs share, and who is on them.
+typedef struct {
+    // `now` is the time since the arbiter started. It is virtual in a replay.
+    gp_duration now;
+    // `wall` is the time since the Unix epoch. A replay starts at midnight.
+    gp_duration wall;
+    // `zone` is what to add to `wall` to get local time, in nanoseconds.
+    gp_duration zone;
+    // `host_total` is the host's memory.
+    uint64_t host_total;
+    // `cards` are those that have a member.
+    const gp_card *cards;
+    uint32_t cards_count;
+    // `members` has an element for each process on each of its cards. Those of one job are next to each other.
+    const gp_member *members;
+    uint32_t members_count;
+} gp_machine;
+
+// `gp_grant` is what one member may have. It gets more only as others have really given it up.
+typedef struct {
+    // `bytes` is what it may hold on the card. `grants` that together pass `room` are cut in proportion.
+    uint64_t bytes;
+    // `wait` holds its GPU work at the gate, and that of its whole job. Otherwise it runs, from the host if need be.
+    bool wait;
+    // `ready` is how much of what it holds it should have host pages for, so that giving way need not make them.
+    uint64_t ready;
+    // `shadow` is how much it should copy to the host while it is idle, so that giving way need not copy it.
+    uint64_t shadow;
+    // `host` caps `host_held`. Zero means as much as its `data` takes, as far as `host_budget` goes.
+    uint64_t host;
+} gp_grant;
+
+// `gp_allotment` is the answer of arbitrate.
+typedef struct {
+    // `grants` has one element for each of `members`, in their order.
+    const gp_grant *grants;
+    uint32_t grants_count;
+    // `host_budget` is the host memory that all members together may pin. Zero means half of `host_total`.
+    uint64_t host_budget;
+    // `next` is when to ask again if nothing changes, 10 ms at the least. Zero means never.
+    gp_duration next;
+} gp_allotment;
 
 #endif

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	poolBytes         = 232
+	poolBytes         = 248
 	usageBytes        = 24
 	planBytes         = 64
 	ruleBytes         = 48
@@ -28,10 +28,15 @@ const (
 	valueBytes        = 32
 	activationBytes   = 8
 	failureBytes      = 16
+	machineBytes      = 72
+	cardBytes         = 24
+	memberBytes       = 128
+	allotmentBytes    = 40
+	grantBytes        = 48
 
 	lastPlacement   = PlaceAsk
 	lastAction      = Sleep
-	allHooks        = HookReserve | HookGrow | HookEvict | HookOOMRetry | HookTick
+	allHooks        = HookReserve | HookGrow | HookEvict | HookOOMRetry | HookTick | HookArbitrate
 	lastSettingType = SettingChoice
 )
 
@@ -141,6 +146,22 @@ func DecodeAdjustment(out []byte, v *Adjustment) error {
 	return r.err
 }
 
+// EncodeMachine writes the question of arbitrate at the start of in.
+func EncodeMachine(in []byte, v *Machine) error {
+	w := writer{area: in}
+	if _, ok := w.take(machineBytes); ok {
+		v.put(&w, 0)
+	}
+	return w.err
+}
+
+// DecodeAllotment reads the reply of arbitrate. After an error v means nothing.
+func DecodeAllotment(out []byte, v *Allotment) error {
+	r := reader{area: out}
+	v.get(&r, 0, len(out))
+	return r.err
+}
+
 // DecodeFailure reads the reply of a call that failed. After an error v means nothing.
 func DecodeFailure(out []byte, v *Failure) error {
 	r := reader{area: out}
@@ -195,6 +216,8 @@ func (v *Pool) put(w *writer, at int) {
 	le.PutUint64(b[208:], uint64(v.Idle))
 	le.PutUint64(b[216:], v.Anchored)
 	le.PutUint64(b[224:], v.Shadowed)
+	b[232] = flag(v.Shared)
+	le.PutUint64(b[240:], v.Granted)
 }
 
 func (v *Usage) put(w *writer, at int) {
@@ -425,4 +448,82 @@ func (v *Failure) get(r *reader, at, room int) {
 	var b [failureBytes]byte
 	r.record(b[:], "Failure", at, room)
 	v.Message = r.text(b[8:], "Failure.Message", v.Message, MaxTextBytes)
+}
+
+func (v *Machine) put(w *writer, at int) {
+	b := (*[machineBytes]byte)(w.area[at:])
+	clear(b[:])
+	le.PutUint32(b[:], machineBytes)
+	le.PutUint64(b[8:], uint64(v.Now))
+	le.PutUint64(b[16:], uint64(v.Wall))
+	le.PutUint64(b[24:], uint64(v.Zone))
+	le.PutUint64(b[32:], v.HostTotal)
+	if len(v.Cards) > 0 {
+		if at, ok := w.list(b[40:], "Machine.Cards", len(v.Cards), cardBytes, MaxCards); ok {
+			for i := range v.Cards {
+				v.Cards[i].put(w, at+i*cardBytes)
+			}
+		}
+	}
+	if len(v.Members) > 0 {
+		if at, ok := w.list(b[56:], "Machine.Members", len(v.Members), memberBytes, MaxMembers); ok {
+			for i := range v.Members {
+				v.Members[i].put(w, at+i*memberBytes)
+			}
+		}
+	}
+}
+
+func (v *Card) put(w *writer, at int) {
+	b := (*[cardBytes]byte)(w.area[at:])
+	clear(b[:])
+	le.PutUint32(b[:], cardBytes)
+	le.PutUint64(b[8:], v.Total)
+	le.PutUint64(b[16:], v.Room)
+}
+
+func (v *Member) put(w *writer, at int) {
+	b := (*[memberBytes]byte)(w.area[at:])
+	clear(b[:])
+	le.PutUint32(b[:], memberBytes)
+	le.PutUint64(b[8:], v.Process)
+	le.PutUint64(b[16:], v.Job)
+	le.PutUint32(b[24:], v.Card)
+	le.PutUint32(b[28:], v.User)
+	w.text(b[32:], "Member.Name", v.Name, MaxNameBytes)
+	le.PutUint64(b[40:], uint64(v.Priority))
+	le.PutUint64(b[48:], v.Guarantee)
+	le.PutUint64(b[56:], v.Least)
+	le.PutUint64(b[64:], v.Need)
+	le.PutUint64(b[72:], v.Data)
+	le.PutUint64(b[80:], v.Wanted)
+	le.PutUint64(b[88:], v.Held)
+	le.PutUint64(b[96:], v.Cached)
+	le.PutUint64(b[104:], v.HostHeld)
+	b[112] = flag(v.Waiting)
+	le.PutUint64(b[120:], uint64(v.Idle))
+}
+
+func (v *Allotment) get(r *reader, at, room int) {
+	var b [allotmentBytes]byte
+	r.record(b[:], "Allotment", at, room)
+	{
+		at, count, stride := r.list(b[8:], "Allotment.Grants", recordAlign, MaxMembers)
+		v.Grants = resized(v.Grants, count)
+		for i := range v.Grants {
+			v.Grants[i].get(r, at+i*stride, stride)
+		}
+	}
+	v.HostBudget = le.Uint64(b[24:])
+	v.Next = time.Duration(le.Uint64(b[32:]))
+}
+
+func (v *Grant) get(r *reader, at, room int) {
+	var b [grantBytes]byte
+	r.record(b[:], "Grant", at, room)
+	v.Bytes = le.Uint64(b[8:])
+	v.Wait = b[16] != 0
+	v.Ready = le.Uint64(b[24:])
+	v.Shadow = le.Uint64(b[32:])
+	v.Host = le.Uint64(b[40:])
 }

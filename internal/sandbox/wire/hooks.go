@@ -5,16 +5,17 @@ import "strings"
 // Hooks is a set of a policy's hooks.
 type Hooks uint32
 
-// The five hooks.
+// The five hooks of a pool, and the arbiter's.
 const (
 	HookReserve Hooks = 1 << iota
 	HookGrow
 	HookEvict
 	HookOOMRetry
 	HookTick
+	HookArbitrate
 )
 
-var hookNames = [...]string{"reserve", "grow", "evict", "oom_retry", "tick"}
+var hookNames = [...]string{"reserve", "grow", "evict", "oom_retry", "tick", "arbitrate"}
 
 // Names lists the hooks in the set as the ABI spells them.
 func (h Hooks) Names() []string {

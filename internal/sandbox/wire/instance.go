@@ -15,3 +15,9 @@ type Instance interface {
 	Tick(*Pool, *Adjustment) (bool, error)
 	Close() error
 }
+
+// An Arbiter is an Instance that can be asked arbitrate, on the same terms as its other hooks.
+type Arbiter interface {
+	Instance
+	Arbitrate(*Machine, *Allotment) (bool, error)
+}

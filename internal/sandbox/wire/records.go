@@ -72,6 +72,10 @@ type Pool struct {
 	Anchored uint64
 	// Shadowed is the part of Held that has a current copy on the host. The copies count in HostHeld.
 	Shadowed uint64
+	// Shared is set while an arbiter says how much of the card the pool may hold.
+	Shared bool
+	// Granted is that amount. The engine keeps Held within it, and asks for more when a request needs it.
+	Granted uint64
 }
 
 // Usage is the live memory of one client or tag.
@@ -247,7 +251,7 @@ type Cause uint32
 const (
 	// CauseCard means that the card is full.
 	CauseCard Cause = iota
-	// CauseLimit means that the pool is at the operator's or the framework's limit.
+	// CauseLimit means that the pool is at the operator's or the framework's limit, or at its arbiter's grant.
 	CauseLimit
 	// CauseCeiling means that the pool is at the policy's ceiling.
 	CauseCeiling

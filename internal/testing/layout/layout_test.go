@@ -36,7 +36,7 @@ var layers = []layer{
 	{"the devices", []string{"internal/gpu"}},
 	{"the base", []string{"internal/base"}},
 	// The last two are compiled to Wasm, and the SDK is copied into users' projects.
-	{"the policies' sources", []string{"examples/policies", "policies/fraction", "policies/lazyinit", "policies/spill", "policies/internal"}},
+	{"the policies' sources", []string{"examples/policies", "policies/fairshare", "policies/fraction", "policies/lazyinit", "policies/spill", "policies/internal"}},
 	{"the SDK", []string{"sdk"}},
 }
 

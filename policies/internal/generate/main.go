@@ -11,7 +11,7 @@ import (
 
 func main() {
 	code := 0
-	for _, name := range policies.Names() {
+	for _, name := range append(policies.Names(), policies.DefaultArbiter) {
 		if err := refresh(name); err != nil {
 			fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
 			code = 1

@@ -36,6 +36,14 @@ func Period() time.Duration { return min(time.Second, max(idle.Get()/4, 50*time.
 // Above is a - b, or zero.
 func Above(a, b uint64) uint64 { return a - min(a, b) }
 
+// Allowed is the most that the pool may hold now.
+func Allowed(p *sdk.Pool) uint64 {
+	if p.Shared {
+		return min(p.Limit, p.Granted)
+	}
+	return p.Limit
+}
+
 func withSlack(size uint64) uint64 { return size + max(sdk.ShareOf(slack.Get(), size), relief.value) }
 
 // Reserve takes nothing and caps nothing.
@@ -45,7 +53,7 @@ func Reserve(*sdk.Pool) sdk.Plan { return sdk.Plan{Tick: Period()} }
 // reused in place, and beyond that moves them.
 func Grow(p *sdk.Pool, r *sdk.Request) sdk.Growth {
 	allowed := withSlack(max(live.value, p.RecentLive, p.Live+r.Size))
-	create := min(r.Missing, Above(min(allowed, p.Limit), p.Held), Above(p.Free, headroom.Get()))
+	create := min(r.Missing, Above(min(allowed, Allowed(p)), p.Held), Above(p.Free, headroom.Get()))
 	if create -= create % r.PageSize; create < r.Missing && r.Movable > 0 {
 		if moves++; moves == movesPerRelief {
 			moves = 0
@@ -66,9 +74,9 @@ func Tick(p *sdk.Pool) sdk.Adjustment {
 		relief.note(p.Now, relief.value)
 	}
 	moves, allocations = 0, p.Allocations
-	crowded := Above(headroom.Get(), p.Free)
-	if crowded > 0 {
-		crowded += largePage - 1 // a release rounds down
+	var crowded uint64
+	if p.Free < headroom.Get() && !p.Shared { // an arbiter takes cache when another needs it
+		crowded = headroom.Get() - p.Free + largePage - 1 // a release rounds down
 	}
 	// Host pages are dear to make and partly used, so they get a wide margin while spilling goes on.
 	keepOnHost := onHost.value + onHost.value/2

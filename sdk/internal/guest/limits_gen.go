@@ -15,6 +15,8 @@ const (
 	MaxTextBytes   = 1024
 	MaxSettings    = 64
 	MaxChoices     = 32
+	MaxCards       = 128
+	MaxMembers     = 1024
 	LastAction     = 6
 	LastPlacement  = 3
 )

@@ -69,7 +69,7 @@ pub enum Cause {
     /// `Cause::Card` means that the card is full.
     #[default]
     Card = 0,
-    /// `Cause::Limit` means that the pool is at the operator's or the framework's limit.
+    /// `Cause::Limit` means that the pool is at the operator's or the framework's limit, or at its arbiter's grant.
     Limit = 1,
     /// `Cause::Ceiling` means that the pool is at the policy's ceiling.
     Ceiling = 2,
@@ -143,6 +143,8 @@ pub const HOOK_EVICT: u32 = 4;
 pub const HOOK_OOM_RETRY: u32 = 8;
 /// The bit of `tick` in a set of hooks.
 pub const HOOK_TICK: u32 = 16;
+/// The bit of `arbitrate` in a set of hooks.
+pub const HOOK_ARBITRATE: u32 = 32;
 
 /// `Outcome` is what every call but gpupolicy_buffer returns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -253,11 +255,15 @@ pub struct Pool {
     pub anchored: u64,
     /// `shadowed` is the part of `held` that has a current copy on the host. The copies count in `host_held`.
     pub shadowed: u64,
+    /// `shared` is set while an arbiter says how much of the card the pool may hold.
+    pub shared: bool,
+    /// `granted` is that amount. The engine keeps `held` within it, and asks for more when a request needs it.
+    pub granted: u64,
 }
 
 impl Question for Pool {
     fn get(&mut self, area: &[u8], at: usize) {
-        let fields = Fields::<232>::read(area, at);
+        let fields = Fields::<248>::read(area, at);
         self.device = fields.u32(4);
         self.exclusive = fields.bool(8);
         self.paused = fields.bool(9);
@@ -289,6 +295,8 @@ impl Question for Pool {
         self.idle = fields.duration(208);
         self.anchored = fields.u64(216);
         self.shadowed = fields.u64(224);
+        self.shared = fields.bool(232);
+        self.granted = fields.u64(240);
     }
 }
 
@@ -767,5 +775,159 @@ impl Reply for Failure {
 
     fn put(&self, slot: &mut Slot) {
         slot.text(8, &self.message);
+    }
+}
+
+/// `Machine` is the question of arbitrate: the cards that programs share, and who is on them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Machine {
+    /// `now` is the time since the arbiter started. It is virtual in a replay.
+    pub now: Duration,
+    /// `wall` is the time since the Unix epoch. A replay starts at midnight.
+    pub wall: Duration,
+    /// `zone` is what to add to `wall` to get local time, in nanoseconds.
+    /// It is in nanoseconds, and may be negative.
+    pub zone: i64,
+    /// `host_total` is the host's memory.
+    pub host_total: u64,
+    /// `cards` are those that have a member.
+    pub cards: Vec<Card>,
+    /// `members` has an element for each process on each of its cards. Those of one job are next to each other.
+    pub members: Vec<Member>,
+}
+
+impl Question for Machine {
+    fn get(&mut self, area: &[u8], at: usize) {
+        let fields = Fields::<72>::read(area, at);
+        self.now = fields.duration(8);
+        self.wall = fields.duration(16);
+        self.zone = fields.i64(24);
+        self.host_total = fields.u64(32);
+        fields.list(40, &mut self.cards);
+        fields.list(56, &mut self.members);
+    }
+}
+
+/// `Card` is one GPU.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Card {
+    /// `total` is the card's memory.
+    pub total: u64,
+    /// `room` is what its members may hold together: `total` less contexts, other programs and a margin for the driver.
+    pub room: u64,
+}
+
+impl Question for Card {
+    fn get(&mut self, area: &[u8], at: usize) {
+        let fields = Fields::<24>::read(area, at);
+        self.total = fields.u64(8);
+        self.room = fields.u64(16);
+    }
+}
+
+/// `Member` is one process on one card.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Member {
+    /// `process` numbers the processes as they join. No number is used twice.
+    pub process: u64,
+    /// `job` is the same for all that must run or wait together: one process's cards, and the ranks of one rendezvous.
+    pub job: u64,
+    /// `card` is an index into `cards`.
+    pub card: u32,
+    /// `user` is the user id.
+    pub user: u32,
+    /// `name` is what the user called it, or else its command.
+    pub name: String,
+    /// `priority` is what the user asked for. A higher number should win.
+    pub priority: i64,
+    /// `guarantee` is what it was promised on this card.
+    pub guarantee: u64,
+    /// `least` is what it is granted whatever the answer: what cannot leave now, or as much of `guarantee` as it has use for.
+    pub least: u64,
+    /// `need` is what it would hold to work at full speed: its recent peak, or more if a request waits.
+    pub need: u64,
+    /// `data` is what its live blocks take, on the card and on the host, with `wanted`. While it works, this is the recent peak.
+    pub data: u64,
+    /// `wanted` is the part of `data` that requests still wait for.
+    pub wanted: u64,
+    /// `held` is what it has on the card.
+    pub held: u64,
+    /// `cached` is the part of `held` that it can give up with no copy.
+    pub cached: u64,
+    /// `host_held` is the host memory that it has pinned for this card.
+    pub host_held: u64,
+    /// `waiting` is set while its work waits at the gate, or a request waits for a grant.
+    pub waiting: bool,
+    /// `idle` is how long it has had no GPU work. It is zero while it works or waits.
+    pub idle: Duration,
+}
+
+impl Question for Member {
+    fn get(&mut self, area: &[u8], at: usize) {
+        let fields = Fields::<128>::read(area, at);
+        self.process = fields.u64(8);
+        self.job = fields.u64(16);
+        self.card = fields.u32(24);
+        self.user = fields.u32(28);
+        fields.text(32, &mut self.name);
+        self.priority = fields.i64(40);
+        self.guarantee = fields.u64(48);
+        self.least = fields.u64(56);
+        self.need = fields.u64(64);
+        self.data = fields.u64(72);
+        self.wanted = fields.u64(80);
+        self.held = fields.u64(88);
+        self.cached = fields.u64(96);
+        self.host_held = fields.u64(104);
+        self.waiting = fields.bool(112);
+        self.idle = fields.duration(120);
+    }
+}
+
+/// `Allotment` is the answer of arbitrate.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Allotment {
+    /// `grants` has one element for each of `members`, in their order.
+    pub grants: Vec<Grant>,
+    /// `host_budget` is the host memory that all members together may pin. Zero means half of `host_total`.
+    pub host_budget: u64,
+    /// `next` is when to ask again if nothing changes, 10 ms at the least. Zero means never.
+    pub next: Duration,
+}
+
+impl Reply for Allotment {
+    const SIZE: usize = 40;
+
+    fn put(&self, slot: &mut Slot) {
+        slot.list(8, &self.grants);
+        slot.u64(24, self.host_budget);
+        slot.duration(32, self.next);
+    }
+}
+
+/// `Grant` is what one member may have. It gets more only as others have really given it up.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Grant {
+    /// `bytes` is what it may hold on the card. `grants` that together pass `room` are cut in proportion.
+    pub bytes: u64,
+    /// `wait` holds its GPU work at the gate, and that of its whole job. Otherwise it runs, from the host if need be.
+    pub wait: bool,
+    /// `ready` is how much of what it holds it should have host pages for, so that giving way need not make them.
+    pub ready: u64,
+    /// `shadow` is how much it should copy to the host while it is idle, so that giving way need not copy it.
+    pub shadow: u64,
+    /// `host` caps `host_held`. Zero means as much as its `data` takes, as far as `host_budget` goes.
+    pub host: u64,
+}
+
+impl Reply for Grant {
+    const SIZE: usize = 48;
+
+    fn put(&self, slot: &mut Slot) {
+        slot.u64(8, self.bytes);
+        slot.bool(16, self.wait);
+        slot.u64(24, self.ready);
+        slot.u64(32, self.shadow);
+        slot.u64(40, self.host);
     }
 }

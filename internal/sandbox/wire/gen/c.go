@@ -100,7 +100,7 @@ func cStruct(s *source, a *abi, r *record) {
 
 var cScalars = map[kind]struct{ declaration, accessor string }{
 	kindBool: {"bool ", "bool"}, kindU32: {"uint32_t ", "u32"}, kindU64: {"uint64_t ", "u64"}, kindF64: {"double ", "f64"},
-	kindDuration: {"gp_duration ", "i64"}, kindEnum: {"", "u32"}, kindText: {"const char *", "text"},
+	kindI64: {"int64_t ", "i64"}, kindDuration: {"gp_duration ", "i64"}, kindEnum: {"", "u32"}, kindText: {"const char *", "text"},
 }
 
 func cGet(s *source, r *record) {

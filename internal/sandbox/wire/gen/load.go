@@ -14,10 +14,10 @@ import (
 )
 
 // described are the files of package wire that make up the description.
-var described = []string{"records.go", "hooks.go", "limits.go", "setup.go"}
+var described = []string{"records.go", "hooks.go", "limits.go", "setup.go", "sharing.go"}
 
 var scalarKinds = map[string]kind{
-	"bool": kindBool, "uint32": kindU32, "uint64": kindU64, "float64": kindF64,
+	"bool": kindBool, "uint32": kindU32, "uint64": kindU64, "int64": kindI64, "float64": kindF64,
 	"time.Duration": kindDuration, "string": kindText, "[]uint32": kindIndexes,
 }
 

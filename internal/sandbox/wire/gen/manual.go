@@ -61,5 +61,5 @@ func wireType(a *abi, f *field) string {
 	case kindText:
 		return fmt.Sprintf("text, up to %d", most.value)
 	}
-	return map[kind]string{kindBool: "bool", kindU32: "u32", kindU64: "u64", kindF64: "f64", kindDuration: "duration"}[f.kind]
+	return map[kind]string{kindBool: "bool", kindU32: "u32", kindU64: "u64", kindI64: "i64", kindF64: "f64", kindDuration: "duration"}[f.kind]
 }

@@ -5,7 +5,7 @@ import "slices"
 // A call is one export of a guest.
 type call struct {
 	name     string
-	hook     bool   // its question is led by a Pool
+	hook     bool   // a policy's author writes it
 	question string // the record after the Pool, if any
 	reply    string
 }
@@ -18,7 +18,11 @@ var calls = []call{
 	{"evict", true, "Eviction", "Victims"},
 	{"oom_retry", true, "Shortage", "Recovery"},
 	{"tick", true, "", "Adjustment"},
+	{"arbitrate", true, "Machine", "Allotment"},
 }
+
+// ledByPool reports whether a Pool comes before the call's own question.
+func (c call) ledByPool() bool { return c.hook && c.name != "arbitrate" }
 
 // abi is everything that package wire declares, laid out.
 type abi struct {
@@ -55,6 +59,7 @@ const (
 	kindBool kind = iota
 	kindU32
 	kindU64
+	kindI64
 	kindF64
 	kindDuration
 	kindEnum
@@ -66,7 +71,7 @@ const (
 
 // shapes gives each kind's width and alignment on the wire.
 var shapes = map[kind]struct{ width, align int }{
-	kindBool: {1, 1}, kindU32: {4, 4}, kindU64: {8, 8}, kindF64: {8, 8}, kindDuration: {8, 8},
+	kindBool: {1, 1}, kindU32: {4, 4}, kindU64: {8, 8}, kindI64: {8, 8}, kindF64: {8, 8}, kindDuration: {8, 8},
 	kindEnum: {4, 4}, kindText: {8, 8}, kindRecord: {4, 4}, kindList: {12, 8}, kindIndexes: {12, 8},
 }
 

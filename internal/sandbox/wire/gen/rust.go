@@ -112,7 +112,7 @@ func rustType(f *field) string {
 		return "i64"
 	}
 	return map[kind]string{
-		kindBool: "bool", kindU32: "u32", kindU64: "u64", kindF64: "f64",
+		kindBool: "bool", kindU32: "u32", kindU64: "u64", kindI64: "i64", kindF64: "f64",
 		kindDuration: "Duration", kindText: "String", kindIndexes: "Vec<u32>",
 	}[f.kind]
 }
@@ -123,7 +123,7 @@ func rustStruct(s *source, a *abi, r *record) {
 	s.line("#[derive(Clone, Debug, Default, PartialEq)]\n%s struct %s {", rustVisibility(r.public), r.name)
 	for _, f := range r.fields {
 		s.comment("    ///", rust.prose(a, r, f.doc))
-		if rustType(f) == "i64" {
+		if f.kind == kindDuration && signedDurations[f.name] {
 			s.line("    /// It is in nanoseconds, and may be negative.")
 		}
 		s.line("    pub %s: %s,", rust.field(f.name), rustType(f))

@@ -10,7 +10,7 @@ func sandboxCodec(a *abi) string {
 	sandboxEncoder(s, "reserve and tick", "Pool", false)
 	for _, c := range calls {
 		if c.question != "" {
-			sandboxEncoder(s, c.name, c.question, c.hook)
+			sandboxEncoder(s, c.name, c.question, c.ledByPool())
 		}
 		sandboxDecoder(s, c.name, c.reply)
 	}
@@ -78,7 +78,7 @@ func sandboxPut(s *source, r *record) {
 			s.line("le.PutUint32(b[%d:], uint32(v.%s))", f.offset, f.name)
 		case kindU64:
 			s.line("le.PutUint64(b[%d:], v.%s)", f.offset, f.name)
-		case kindDuration:
+		case kindDuration, kindI64:
 			s.line("le.PutUint64(b[%d:], uint64(v.%s))", f.offset, f.name)
 		case kindF64:
 			s.line("le.PutUint64(b[%d:], math.Float64bits(v.%s))", f.offset, f.name)
@@ -109,6 +109,8 @@ func sandboxGet(s *source, r *record) {
 			s.line("v.%s = le.Uint32(b[%d:])", f.name, f.offset)
 		case kindU64:
 			s.line("v.%s = le.Uint64(b[%d:])", f.name, f.offset)
+		case kindI64:
+			s.line("v.%s = int64(le.Uint64(b[%d:]))", f.name, f.offset)
 		case kindDuration:
 			s.line("v.%s = time.Duration(le.Uint64(b[%d:]))", f.name, f.offset)
 		case kindF64:
