@@ -13,13 +13,29 @@ import (
 
 // refusedBy is the value of OutOfMemoryError.RefusedBy.
 func (p *pool) refusedBy(lacks *shortfall) string {
+	if p.refusedByGrant(lacks) {
+		return "grant"
+	}
 	if _, owner := p.budget.lowestLimit(); lacks.cause == wire.CauseLimit && owner != operatorLayer {
 		return layerNames[owner]
 	}
 	return causeNames[lacks.cause]
 }
 
+// refusedByGrant reports whether the arbiter's word, on the card or on the host, is what said no.
+func (p *pool) refusedByGrant(lacks *shortfall) bool {
+	if lacks.cause == wire.CauseHost && !lacks.forPause {
+		room, _ := p.budget.room(OnHost)
+		return room == p.budget.hostGrantLeft()
+	}
+	return lacks.cause == wire.CauseLimit && p.budget.grantBinds()
+}
+
 func (p *pool) refusalText(e *OutOfMemoryError, lacks *shortfall) string {
+	if p.refusedByGrant(lacks) {
+		return fmt.Sprintf("the card is shared, and its arbiter grants this process %s of it and %s of the host",
+			units.Size(p.budget.grant.bytes), units.Size(p.budget.grant.host))
+	}
 	switch lacks.cause {
 	case wire.CauseLimit:
 		if _, owner := p.budget.lowestLimit(); owner == frameworkLayer {
@@ -69,6 +85,9 @@ const served = " would have served it."
 func (p *pool) advice(e *OutOfMemoryError, r *request, lacks *shortfall) string {
 	other := p.engine.wiring.Alternatives
 	cardHasRoom := e.Free >= e.Short
+	if p.refusedByGrant(lacks) {
+		return `Ending one of the other members, or giving the arbiter's policy more host memory, may serve it: see "gpupolicy status arbiter".`
+	}
 	switch lacks.cause {
 	case wire.CauseRule:
 		return "A cap of " + roundedUp(lacks.rule.MaxLive+e.Short) + " in that rule would have let it through."

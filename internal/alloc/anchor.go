@@ -49,6 +49,11 @@ func (p *pool) bringBackToAnchor(ctx context.Context, s *span) error {
 		}
 		return nil
 	}
+	done, err := p.recall(ctx, 0)
+	defer done()
+	if err != nil {
+		return err
+	}
 	unhush, err := p.hush(ctx)
 	if err != nil {
 		return errors.Join(p.errIfClosed(), ctx.Err())

@@ -30,6 +30,29 @@ type budget struct {
 	marginLifted bool
 	charged      uint64
 	outside      uint64 // what others held on the card, as last seen
+	grant        grant
+}
+
+// A grant is the arbiter's layer. It changes too often to be shown as a limit, and may be zero.
+type grant struct {
+	given       bool
+	bytes, host uint64
+	forDriver   uint64 // the part of bytes that is left free for the driver
+}
+
+// granted is what the grant leaves for the pool's own pages.
+func (b *budget) granted() uint64 { return above(b.grant.bytes, b.charged+b.grant.forDriver) }
+
+func (b *budget) grantBinds() bool {
+	own, _ := b.ownAllowance()
+	return b.grant.given && b.granted() < own
+}
+
+func (b *budget) overGrant() uint64 {
+	if !b.grant.given {
+		return 0
+	}
+	return above(b.pages.counts[OnDevice].kept(), b.granted())
 }
 
 // lowestLimit is zero if no layer has one.
@@ -66,6 +89,14 @@ func (b *budget) limitsByOwner() (limits map[string]uint64) {
 
 // allowance is the most that the pool may hold on the device, and who says so.
 func (b *budget) allowance() (uint64, wire.Cause) {
+	if b.grant.given && b.grantBinds() {
+		return b.granted(), wire.CauseLimit
+	}
+	return b.ownAllowance()
+}
+
+// ownAllowance leaves the grant aside.
+func (b *budget) ownAllowance() (uint64, wire.Cause) {
 	most, cause := b.info.Total, wire.CauseCard
 	if limit := b.limitBytes(); limit != 0 && above(limit, b.charged) < most {
 		most, cause = above(limit, b.charged), wire.CauseLimit
@@ -84,19 +115,26 @@ func (b *budget) excess() uint64 {
 // room is how much more the pool may create, below zero if it holds too much, and what bounds it.
 func (b *budget) room(where Location) (int64, wire.Cause) {
 	if where == OnHost {
-		return min(int64(b.hostSpare()), int64(b.hostCap())-int64(b.pages.pinned.bytes())), wire.CauseHost
+		return min(int64(b.hostSpare()), int64(b.hostCap())-int64(b.pages.pinned.bytes()), b.hostGrantLeft()), wire.CauseHost
 	}
 	most, cause := b.allowance()
 	counts := &b.pages.counts[OnDevice]
 	room := int64(most) - int64(counts.held+counts.promised)
 	spared := counts.promised
-	if !b.marginLifted {
+	if !b.marginLifted && !b.grant.given { // an arbiter leaves the margin out of its grants
 		spared += b.margin
 	}
 	if free := int64(above(b.cardFree(), spared)); free < room {
 		return free, wire.CauseCard
 	}
 	return room, cause
+}
+
+func (b *budget) hostGrantLeft() int64 {
+	if !b.grant.given {
+		return everything
+	}
+	return int64(b.grant.host) - int64(b.pages.counts[OnHost].held+b.pages.counts[OnHost].promised)
 }
 
 // cardFree is what nobody holds on the card. If the driver does not say, creating pages will tell.

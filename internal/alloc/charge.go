@@ -3,6 +3,7 @@ package alloc
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
@@ -25,6 +26,10 @@ func (e *Engine) Charge(ctx context.Context, device int, size uint64) error {
 	if err := p.awaitRoomUnderLimit(ctx, r); errors.As(err, &lacks) {
 		return p.outOfMemory(r, lacks)
 	} else if err != nil {
+		return p.named(err)
+	}
+	done, err := p.awaitGrantOf(ctx, size)
+	if done(); err != nil {
 		return p.named(err)
 	}
 	p.budget.charged += size
@@ -85,11 +90,12 @@ func (e *Engine) Discharge(device int, size uint64) {
 type RoomSearch struct {
 	engine  *Engine
 	request request
+	asked   bool // the arbiter has been
 }
 
 // SearchRoom changes nothing until Next is called.
 func (e *Engine) SearchRoom(device int, size uint64) *RoomSearch {
-	return &RoomSearch{e, request{Request: Request{Size: size, Device: device}, external: true}}
+	return &RoomSearch{engine: e, request: request{Request: Request{Size: size, Device: device}, external: true}}
 }
 
 // Next takes the step that the policy's oom_retry names, and reports whether the call is worth another try.
@@ -99,6 +105,12 @@ func (s *RoomSearch) Next(ctx context.Context) (again bool) {
 	_ = s.engine.eachOpen(max(r.Device, 0), func(p *pool) error {
 		if r.Size > p.info.Total {
 			return nil
+		}
+		if p.share.joined && !s.asked {
+			s.asked = true
+			err := p.awaitDriverRoom(ctx, r.Size, time.Second)
+			again = err == nil
+			return err
 		}
 		p.catchUp()
 		free := p.budget.cardFree()

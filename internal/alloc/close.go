@@ -32,6 +32,8 @@ func (p *pool) close() error {
 	p.closed, p.direct = true, false
 	p.advisor.ticker.cancel()
 	p.chores.cancel()
+	p.share.roomLapses.cancel()
+	p.share.following.step.cancel()
 	p.wakeSleepers()
 	for p.away > 0 {
 		p.back.Wait()

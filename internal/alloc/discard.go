@@ -40,7 +40,7 @@ func (p *pool) discard(tag string) error {
 	p.ranges.tidy()
 	for where, bytes := range freed {
 		keep := above(p.pages.counts[where].kept(), bytes)
-		p.releaseInTurns(Location(where), max(keep, [...]uint64{OnDevice: p.floor(), OnHost: p.hostKept}[where]))
+		p.releaseInTurns(Location(where), max(keep, [...]uint64{OnDevice: p.floor(), OnHost: p.hostToKeep()}[where]))
 	}
 	return err
 }

@@ -28,6 +28,7 @@ type Engine struct {
 
 	pools          [maxDevices]atomic.Pointer[pool]
 	closed         atomic.Bool
+	arbitrated     atomic.Bool
 	captures       captureBook
 	streamCaptures sync.Map // the device of each CaptureKey
 	pinned         pinnedTotal
@@ -54,6 +55,9 @@ func New(options Options, wiring Wiring) (*Engine, error) {
 	}
 	if err := options.Limit.check(); err != nil {
 		return nil, err
+	}
+	if wiring.Arbiter != nil && wiring.Gate == nil {
+		return nil, invalid.Errorf("sharing a card needs the gate: start the program with `gpupolicy run --share`")
 	}
 	e := &Engine{options: options, log: options.Logger, clock: options.Clock, policy: options.Policy, limit: options.Limit, wiring: wiring}
 	e.options.Policy = nil // so that a swap lets go of it
@@ -100,6 +104,13 @@ func (e *Engine) poolOf(device int) (*pool, error) {
 
 // lockOpen locks a pool, opening it if need be. Unless it fails, the caller must unlock.
 func (e *Engine) lockOpen(p *pool) error {
+	if e.wiring.Arbiter != nil && !p.opened.Load() {
+		return e.lockOpenAsMember(p)
+	}
+	return e.openAndLock(p)
+}
+
+func (e *Engine) openAndLock(p *pool) error {
 	p.mu.Lock()
 	if p.device == nil && !p.closed {
 		p.mu.Unlock()

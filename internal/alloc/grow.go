@@ -57,7 +57,7 @@ const tightAllowance = 8 * largePage
 
 // placeUnderTightLimit moves a request to small pages where only those fit under the pool's allowance.
 func (p *pool) placeUnderTightLimit(r *request, at spot) (spot, error) {
-	most, _ := p.budget.allowance()
+	most, _ := p.budget.ownAllowance()
 	if at.missing == 0 || r.arena.class == small || most >= tightAllowance || p.pagesLacking(&at) == 0 {
 		return at, nil
 	}

@@ -228,6 +228,6 @@ func (p *pool) readyForWork() bool {
 
 // letProgramGo ends every lasting hold on the gate, and moves nothing.
 func (p *pool) letProgramGo() {
-	p.latch.asleep, p.latch.suspended = false, false
+	p.latch.asleep, p.latch.suspended, p.share.gateAsked = false, false, false
 	p.reopen()
 }

@@ -94,6 +94,9 @@ func (p *pool) pollQueuedWork() (working bool) {
 }
 
 func (p *pool) scheduleWatch() {
+	if w := &p.idleness; p.share.arbiter != nil && w.watch.stop == nil {
+		p.schedule(&w.watch, [...]time.Duration{busyLook, watchPeriod}[bit(w.idle)], p.lookAsMember)
+	}
 	ticks := p.advisor.ticker.stop != nil && p.advisor.plan.Tick != 0 && p.advisor.plan.Tick <= watchPeriod
 	if p.gated() && !ticks && p.idleness.watch.stop == nil {
 		p.schedule(&p.idleness.watch, watchPeriod, p.lookAtGate)
@@ -105,7 +108,7 @@ func (p *pool) state(workWaits bool) string {
 	switch {
 	case p.parked():
 		return "paused"
-	case workWaits || p.wanted > 0:
+	case workWaits || p.wanted > 0 || p.share.waiters > 0:
 		return "waiting"
 	case p.latch.asleep:
 		return "offloaded"

@@ -33,6 +33,9 @@ func (p *pool) unlock() {
 		p.scheduleChores()
 		p.scheduleWatch()
 	}
+	if p.share.joined && !p.closed {
+		p.tellNews()
+	}
 	p.mu.Unlock()
 }
 

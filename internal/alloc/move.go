@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
@@ -56,7 +57,8 @@ type move struct {
 	// forPause marks the pages for Resume, and lifts the policy's host cap.
 	forPause bool
 	// release gives the device pages that the move frees back to the card.
-	release bool
+	// releaseEach does so page by page, for another process that waits for them.
+	release, releaseEach bool
 	// unmapped saves mapping the host pages, where the gate will stay shut. thenSleep keeps it so.
 	unmapped, thenSleep bool
 	// shadowOnly keeps the copies as shadows, and changes no address. Work may touch the runs.
@@ -239,6 +241,9 @@ func (p *pool) copyAndSwitch(ready []*transfer, what move) error {
 			p.shadows.add(t.from, t.to)
 		default:
 			switchErr = p.switchPage(t, what.unmapped || what.thenSleep)
+			if what.releaseEach && switchErr == nil {
+				p.releaseUnlocked(p.pages.takeSpare(nil, OnDevice, t.from.class, 1))
+			}
 		}
 	}
 	return errors.Join(copyErr, switchErr)
@@ -277,13 +282,19 @@ func (p *pool) reapInTurns() {
 // without the lock. The caller has the turn, so a request that needs the room waits for it.
 func (p *pool) releaseInTurns(where Location, keep uint64) {
 	for _, class := range sizeClasses {
-		for _, pg := range p.takeIdle(where, class, int(above(p.pages.counts[where].kept(), keep)>>class.shift())) {
-			if p.pages.condemn(pg); pg.maps == 0 {
-				var err error
-				p.outside(func() { err = persist(func() error { return p.pages.releasePage(pg) }) })
-				p.pages.released(pg, err)
-			}
-		}
+		p.releaseUnlocked(p.takeIdle(where, class, int(above(p.pages.counts[where].kept(), keep)>>class.shift())))
+	}
+}
+
+// releaseUnlocked gives back pages that the caller has taken, and lets go of the lock for each.
+func (p *pool) releaseUnlocked(pages []*page) {
+	for _, pg := range pages {
+		p.pages.condemn(pg)
+	}
+	for _, pg := range slices.DeleteFunc(pages, func(pg *page) bool { return pg.maps > 0 }) {
+		var err error
+		p.outside(func() { err = persist(func() error { return p.pages.releasePage(pg) }) })
+		p.pages.released(pg, err)
 	}
 }
 

@@ -119,6 +119,10 @@ func (p *pool) wakeUp() {
 	if !p.latch.asleep {
 		return
 	}
+	if p.share.joined {
+		p.follow()
+		return
+	}
 	// With a user, the gate stays shut even if the hush fails.
 	p.latch.asleep = false
 	p.latch.users++

@@ -146,13 +146,20 @@ func (p *pool) pause(ctx context.Context, tag string, discard bool) error {
 func movedByPause(sl *slot) bool { return sl.paused && sl.where == OnHost }
 
 func (p *pool) resume(ctx context.Context, tag string) error {
-	marked := false
+	marked, unfilledBytes := false, uint64(0)
 	for _, s := range p.blocksTagged(tag) {
-		marked = marked || s.marks&(parked|discarded) != 0
+		if marked = marked || s.marks&(parked|discarded) != 0; s.marks&discarded != 0 {
+			unfilledBytes += s.size
+		}
 	}
 	others := func(s *span) bool { return !s.hasTag(tag) }
 	if !marked && (tag != "" || !p.quiet.paused) && !p.mover.busy() && len(p.ranges.runsWhere(movedByPause, others)) == 0 {
 		return nil
+	}
+	done, err := p.recall(ctx, unfilledBytes)
+	defer done()
+	if err != nil {
+		return p.named(err)
 	}
 	return p.whenIdle(ctx, func() error {
 		if tag == "" {
@@ -164,8 +171,8 @@ func (p *pool) resume(ctx context.Context, tag string) error {
 		if unfilled != nil {
 			return unfilled
 		}
-		p.releaseInTurns(OnHost, p.hostKept)
-		p.releaseHostCache(above(p.pages.counts[OnHost].kept(), p.hostKept))
+		p.releaseInTurns(OnHost, p.hostToKeep())
+		p.releaseHostCache(above(p.pages.counts[OnHost].kept(), p.hostToKeep()))
 		return p.namedUnlessResume(err)
 	})
 }

@@ -2,6 +2,7 @@ package alloc
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -10,6 +11,7 @@ import (
 type pool struct {
 	engine *Engine
 	card
+	opened atomic.Bool
 
 	mu sync.Mutex // guards all that follows; lock.go has the contract
 	// away counts the threads that have let go of the lock in mid-call. back is signalled as each returns.
@@ -33,6 +35,7 @@ type pool struct {
 	shadows  shadows
 	deferred deferred
 	accounts accounts
+	share    membership
 	counters
 
 	sequence uint64        // orders allocations, pins and frees
@@ -61,6 +64,7 @@ func newPool(e *Engine, ordinal int) *pool {
 	p.advisor = advisor{card: &p.card, options: &e.options, effects: &p.effects, snapshot: p.snapshot, restartLater: p.restartPolicyLater}
 	p.quiet = quiet{card: &p.card, book: &e.captures, fences: &p.fences, exclusive: e.options.Exclusive}
 	p.mover = mover{card: &p.card, pages: &p.pages, ranges: &p.ranges}
+	p.share = membership{arbiter: e.wiring.Arbiter, joined: e.arbitrated.Load()}
 	p.back.L = &p.mu
 	p.fences.init(&p.card, &p.quiet, &p.ranges)
 	return p
@@ -98,6 +102,7 @@ func (p *pool) open(policy Policy) error {
 		p.record(Step{Kind: StepBeginCapture})
 	}
 	p.startPolicy(policy)
+	p.opened.Store(true)
 	return nil
 }
 

@@ -36,6 +36,7 @@ type request struct {
 	refusals     uint32
 	firstRefused time.Duration
 	tried        []wire.Action // each once, for the report
+	plea         plea
 	recovery
 }
 
@@ -53,6 +54,7 @@ func (e *Engine) allocSlowly(ctx context.Context, p *pool, asked Request) (Block
 	}
 	defer p.unlock()
 	r := &request{Request: asked}
+	defer p.endPlea(&r.plea)
 	block, err := p.serve(ctx, r)
 	if p.closed {
 		return Block{}, ErrClosed
@@ -145,6 +147,9 @@ func (p *pool) recover(ctx context.Context, r *request, lacks *shortfall) error 
 		return p.awaitMover(ctx) // a move holds memory on both sides until it ends
 	}
 	if ran, err := p.runDeferred(); ran || err != nil {
+		return err
+	}
+	if startOver, err := p.awaitGrant(ctx, r, lacks); startOver {
 		return err
 	}
 	if r.refusals == 0 {

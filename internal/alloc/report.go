@@ -18,7 +18,7 @@ type OutOfMemoryError struct {
 	Client, Tag string
 	// RefusedBy is "card" or "host"; "limit" for the operator's limit, or "framework" for
 	// the framework's; "ceiling" or "rule" for those of the policy's plan; or
-	// "policy" if its grow refused. More may be added.
+	// "policy" if its grow refused; or "grant" for the arbiter's. More may be added.
 	RefusedBy string
 	// Short is how much more room would have served the request.
 	Short uint64
@@ -42,6 +42,7 @@ type OutOfMemoryError struct {
 	Unknown uint64
 
 	refusal string
+	members []Neighbour
 	// noContext is the driver's error if it could not even make a context. Then only the request is known.
 	noContext error
 }
@@ -65,7 +66,7 @@ func (p *pool) outOfMemory(r *request, lacks *shortfall) *OutOfMemoryError {
 		Size: r.Size, Client: strings.Clone(r.Client), Tag: strings.Clone(r.Tag),
 		RefusedBy: p.refusedBy(lacks), Short: lacks.bytes, Stats: p.stats(), Free: p.budget.cardFree(),
 	}
-	e.Stats.LastRefusal = ""
+	e.Stats.LastRefusal, e.members = "", p.share.order.Neighbours
 	for _, action := range r.tried {
 		e.Tried = append(e.Tried, actionNames[action])
 	}
@@ -149,6 +150,10 @@ func (e *OutOfMemoryError) Error() string {
 	row(e.Free, "free")
 	if e.Stats.Host > 0 {
 		fmt.Fprintf(&text, "Another %s is live on the host.\n", units.Size(e.Stats.Host))
+	}
+	for _, member := range e.members {
+		fmt.Fprintf(&text, "Member %s has %s on the card and %s on the host.\n",
+			describeProcess(Process{PID: member.PID, Name: member.Name}), units.Size(member.Held), units.Size(member.Host))
 	}
 	if e.Largest.Size > 0 {
 		fmt.Fprintf(&text, "The largest live block is %s%s.\n", units.Size(e.Largest.Size), whose(e.Largest.Client, e.Largest.Tag))

@@ -110,8 +110,8 @@ func (p *pool) prepareHostFor(runs []run, stop func() bool) error {
 	return nil
 }
 
-// keepHost makes host pages until the pool has size bytes of them: small ones as far as it has use for those.
-func (p *pool) keepHost(size uint64) error {
+// keepHost makes up to most large host pages towards size bytes of them, and small ones as far as it has use for those.
+func (p *pool) keepHost(size, most uint64, stop func() bool) error {
 	host := &p.pages.counts[OnHost]
 	lacking := func() uint64 { return above(size, host.kept()) }
 	if lacking() < smallPage || !p.hasHostPages() {
@@ -119,12 +119,10 @@ func (p *pool) keepHost(size uint64) error {
 	}
 	onSmallPages := slices.DeleteFunc(p.movable(OnDevice), func(r run) bool { return r.class() != small })
 	count := min(p.unshadowed(onSmallPages)[small]-small.pages(host.cached[small]), int(lacking()>>small.shift()))
-	if err := p.stockHost(small, count, nil); err != nil {
+	if err := p.stockHost(small, count, stop); err != nil {
 		return err
 	}
-	// A round is short, so that the next tick can change its mind.
-	const pagesARound = 128
-	return p.stockHost(large, int(min(lacking()>>large.shift(), pagesARound)), nil)
+	return p.stockHost(large, int(min(lacking()>>large.shift(), most)), stop)
 }
 
 // stockHost adds up to count spare host pages, each ready to be copied onto.

@@ -49,7 +49,8 @@ func (p *pool) stats() Stats {
 	}
 	return Stats{
 		Device: p.ordinal, Name: p.info.Name, UUID: p.info.UUID, Policy: p.advisor.tenure.name, Paused: p.parked(),
-		Gated: p.gated(), State: p.state(waits), Idle: p.idleFor(), WorkWaits: waits, Wanted: p.wanted,
+		Gated: p.gated(), State: p.state(waits), Idle: p.idleFor(), WorkWaits: waits, Wanted: p.waitingBytes(),
+		Shared: p.budget.grant.given, Granted: p.budget.grant.bytes,
 		Anchored: p.anchored, Shadowed: p.shadows.bytes, GateShuts: p.latch.shuts, GateFailures: p.latch.failures, LastGateFailure: failure,
 		Total: p.info.Total, Limit: p.budget.limitBytes(), Limits: p.budget.limitsByOwner(), Ceiling: p.budget.ceiling,
 		Live: p.live, Held: counts.held, Cached: counts.cachedBytes() + counts.draining,
@@ -60,6 +61,14 @@ func (p *pool) stats() Stats {
 		LastFault: p.advisor.lastFault, LastRefusal: p.lastRefusal,
 		Clients: p.accounts.clients.usages(), Tags: p.accounts.tags.usages(),
 	}
+}
+
+// waitingBytes is the size of the requests that wait for memory.
+func (p *pool) waitingBytes() uint64 {
+	if p.share.waiters > 0 {
+		return p.wanted + p.share.wanted
+	}
+	return p.wanted
 }
 
 // Totals is one device's main figures, or zero if its pool has no context.

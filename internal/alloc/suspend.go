@@ -129,6 +129,11 @@ func (p *pool) unsuspend(ctx context.Context, tag string) error {
 		p.unpark(tag, taken)
 		return nil // with nothing to bring back, the program need not be disturbed
 	}
+	done, err := p.recall(ctx, 0)
+	defer done()
+	if err != nil {
+		return p.named(err)
+	}
 	unhush, cause := p.hush(ctx)
 	if cause != nil && !errors.Is(cause, errNoGate) {
 		return p.named(cause)
@@ -181,6 +186,10 @@ func (p *pool) left(bytes uint64, cause error) error {
 	if bytes == 0 {
 		return nil
 	}
+	return &LeftError{Device: p.ordinal, Left: bytes, Why: p.whyItStays(cause)}
+}
+
+func (p *pool) whyItStays(cause error) string {
 	var why []string
 	if cause != nil {
 		why = append(why, cause.Error())
@@ -194,5 +203,5 @@ func (p *pool) left(bytes uint64, cause error) error {
 	if len(why) == 0 {
 		why = append(why, "its blocks are pinned, kept there by a rule of the policy, or were in use again too soon")
 	}
-	return &LeftError{Device: p.ordinal, Left: bytes, Why: strings.Join(why, "; ")}
+	return strings.Join(why, "; ")
 }

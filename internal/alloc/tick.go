@@ -58,6 +58,7 @@ func (p *pool) tickNow() wire.Adjustment {
 		p.ticking = nil
 	}()
 	noted := p.advisor.askTick()
+	p.measure()
 	p.peakLive = p.highestLive()
 	p.recentLive, p.recentInUse = p.live, p.pages.counts[OnDevice].inUse()
 	wish := noted.adjustment
@@ -87,7 +88,7 @@ func (p *pool) tickNow() wire.Adjustment {
 func (p *pool) adjust(wish wire.Adjustment) error {
 	p.hostKept = min(wish.KeepHost, everything)
 	p.releaseAboveFloor(wish.Release)
-	p.releaseHostCache(min(wish.ReleaseHost, above(p.pages.counts[OnHost].kept(), p.hostKept)))
+	p.releaseHostCache(min(wish.ReleaseHost, above(p.pages.counts[OnHost].kept(), p.hostToKeep())))
 	if p.parked() {
 		return nil
 	}
@@ -117,7 +118,8 @@ func (p *pool) giveWay(wish wire.Adjustment) (err error) {
 		err = p.shadow(min(wish.Shadow, everything))
 	}
 	if err == nil && !p.closed {
-		err = p.keepHost(p.hostKept)
+		const pagesARound = 128 // few, so that the next tick can change its mind
+		err = p.keepHost(p.hostKept, pagesARound, nil)
 	}
 	if err != nil && p.engine.background.Err() == nil {
 		p.log.Warn("cannot move data to the host", "error", err)

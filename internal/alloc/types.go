@@ -111,6 +111,10 @@ type Stats struct {
 	Anchored uint64 `json:"anchored_bytes"` // the part of Live that never moves, since others may use it
 	Shadowed uint64 `json:"shadowed_bytes"` // device pages that have a current copy on the host
 
+	// Shared is set while an arbiter is in charge, and Granted is then what it lets Held and Charged be together.
+	Shared  bool   `json:"shared"`
+	Granted uint64 `json:"granted_bytes"`
+
 	// Limits are the caps on Held and Charged together, by owner: "operator" or "framework". More may be added.
 	Limits map[string]uint64 `json:"limits,omitempty"`
 
@@ -171,6 +175,8 @@ type Decision struct {
 type Wiring struct {
 	// Gate is what all the program's GPU work passes, or nil. The Driver's devices must be gpu.WorkMarkers.
 	Gate gpu.Gate
+	// Arbiter makes the process a member, which takes a Gate. Engine.SetArbitrated says when one is in charge.
+	Arbiter Arbiter
 	// Record is asked once for each pool, as it opens, and may return nil.
 	Record func(Card) Recorder
 	// Alternatives lets an out-of-memory report name a policy that would have helped.
