@@ -169,6 +169,10 @@ func actOnDevice(pool *embedding.Pool, action C.core_action, device int, argumen
 		return pool.Charge(ctx, device, uint64(argument))
 	case C.CORE_DISCHARGE:
 		pool.Discharge(device, uint64(argument))
+	case C.CORE_ASK_CONTEXT_ROOM:
+		return pool.AskContextRoom(device, int(argument))
+	case C.CORE_CONTEXT_TRIED:
+		pool.ContextTried(device, argument != 0)
 	case C.CORE_RESET_PEAKS:
 		pool.ResetPeaks(device)
 	case C.CORE_SHOW_STREAM:

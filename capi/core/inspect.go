@@ -115,7 +115,14 @@ func coreAdjustMemoryInfo(device C.int, free, total *C.size_t, message **C.char)
 	if err != nil {
 		return status(err, message)
 	}
+	reach, shared, err := pool.Reach(int(device))
+	if err != nil {
+		return status(err, message)
+	}
 	stats, found := statsOf(device)
+	if shared { // what the other members hold would be given up, and the cache is part of it
+		*free = C.size_t(reach - min(reach, stats.Cached))
+	}
 	if !found {
 		stats.Limit = limitBytes(pool.LimitOf(int(device)), uint64(*total))
 	}

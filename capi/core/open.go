@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,6 +23,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/embedding"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+	"github.com/gpupolicy/gpupolicy/internal/ops/sharing"
 )
 
 var (
@@ -123,7 +125,7 @@ func conflict(differences []string) error {
 // the environment that the process started with.
 func importEnvironment() {
 	matters := func(name string) bool {
-		return strings.HasPrefix(name, "GPUPOLICY_") || name == "XDG_CACHE_HOME" || name == "HOME"
+		return strings.HasPrefix(name, "GPUPOLICY_") || name == "XDG_CACHE_HOME" || name == "HOME" || slices.Contains(sharing.JobVariables, name)
 	}
 	now := map[string]string{}
 	for _, entry := range goStrings(C.environ) {

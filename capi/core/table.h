@@ -15,7 +15,7 @@
 #define CORE_TABLE "gpupolicy_core"
 
 /* Raise it at any change here: a process may hold libraries of two installations. */
-#define CORE_VERSION 3
+#define CORE_VERSION 4
 
 typedef struct core_request {
   uint64_t size, stream, graph;
@@ -29,6 +29,8 @@ typedef struct core_block {
   int32_t device;
   char client[130], tag[130];
 } core_block;
+
+#define CORE_CONTEXT_TRIES 4
 
 /* The calls that take nothing but a device and two numbers. */
 typedef enum core_action {
@@ -49,6 +51,8 @@ typedef enum core_action {
   CORE_SHOW_STREAM, /* the calling thread's null stream */
   CORE_CHARGE,    /* size */
   CORE_DISCHARGE, /* size */
+  CORE_ASK_CONTEXT_ROOM, /* the try, from 0 and under CORE_CONTEXT_TRIES */
+  CORE_CONTEXT_TRIED,    /* whether it was made */
 
   /* adapter.h describes these. */
   CORE_FREE_AFTER_WORK,          /* ptr, more */

@@ -64,8 +64,33 @@ const char *context_maker(CUdevice device) {
   return devices[device].maker && devices[device].made_in == getpid() ? devices[device].maker : NULL;
 }
 
+static bool asks_arbiter(CUdevice device) {
+  int count = 0;
+  return switched_on("GPUPOLICY_SHARE", false) && is_device(device) &&
+         DRIVER(cuDeviceGetCount, &count) == CUDA_SUCCESS && device < count;
+}
+
+bool try_context(CUdevice device, CUresult *result, unsigned *tries) {
+  const core_table *core;
+  if (!asks_arbiter(device)) return (*tries)++ == 0;
+  gpupolicy_status status = core_load(&core);
+  if (status == GPUPOLICY_OK && *tries > 0) status = ACT(core, CORE_CONTEXT_TRIED, device, *result == CUDA_SUCCESS);
+  if (*result != CUDA_ERROR_OUT_OF_MEMORY || *tries == CORE_CONTEXT_TRIES) return false;
+  if (status == GPUPOLICY_OK) status = ACT(core, CORE_ASK_CONTEXT_ROOM, device, (*tries)++);
+  if (status != GPUPOLICY_OK) *result = to_result(status);
+  return status == GPUPOLICY_OK;
+}
+
+static bool lacks_primary(CUdevice device) {
+  unsigned flags;
+  int active = 0;
+  return DRIVER(cuDevicePrimaryCtxGetState, device, &flags, &active) == CUDA_SUCCESS && !active;
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
-  CUresult result = DRIVER(cuDevicePrimaryCtxRetain, context, device);
+  CUresult result = asks_arbiter(device) && lacks_primary(device)
+                        ? MAKE_CONTEXT(device, DRIVER(cuDevicePrimaryCtxRetain, context, device))
+                        : DRIVER(cuDevicePrimaryCtxRetain, context, device);
   if (result != CUDA_SUCCESS || !is_device(device) || devices[device].maker) return result;
   devices[device].made_in = getpid();
   devices[device].maker = client_at(CALLER);

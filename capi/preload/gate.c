@@ -36,17 +36,21 @@ static bool sees_thread_ends;
 
 #define EACH_VISITOR(v) for (visitor *v = visitors; v; v = v->next)
 
+bool switched_on(const char *variable, bool by_default) {
+  static const char *const no[] = {"off", "false", "no", "0"};
+  const char *text = getenv(variable);
+  if (!text || !*text) return by_default;
+  for (size_t i = 0; i < COUNT(no); i++) {
+    if (strcasecmp(text, no[i]) == 0) return false;
+  }
+  return true;
+}
+
 bool gate_is_wanted(void) {
   enum { UNREAD, ON, OFF };
   static atomic_int wish;
   if (wish == UNREAD) {
-    static const char *const no[] = {"off", "false", "no", "0"};
-    const char *text = getenv("GPUPOLICY_GATE");
-    int found = ON;
-    for (size_t i = 0; text && i < COUNT(no); i++) {
-      if (strcasecmp(text, no[i]) == 0) found = OFF;
-    }
-    atomic_compare_exchange_strong(&wish, &(int){UNREAD}, found);
+    atomic_compare_exchange_strong(&wish, &(int){UNREAD}, switched_on("GPUPOLICY_GATE", true) ? ON : OFF);
   }
   return wish == ON;
 }

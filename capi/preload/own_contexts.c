@@ -63,13 +63,12 @@ static CUresult after_create(CUresult result, CUcontext *context) {
   return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-#define CREATE(symbol, context, ...)                  \
-  ({                                                  \
-    CUresult result;                                  \
-    room_guess guess = {.device = device};            \
-    do result = DRIVER(symbol, context, __VA_ARGS__); \
-    while (guessed_room(result, &guess));             \
-    after_create(result, context);                    \
+#define CREATE(symbol, context, ...)                                                    \
+  ({                                                                                    \
+    room_guess guess = {.device = device};                                              \
+    CUresult result = MAKE_CONTEXT(device, DRIVER(symbol, context, __VA_ARGS__));       \
+    while (guessed_room(result, &guess)) result = DRIVER(symbol, context, __VA_ARGS__); \
+    after_create(result, context);                                                      \
   })
 
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device) {

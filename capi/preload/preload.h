@@ -52,6 +52,10 @@ bool is_exempt(const char *path);
 bool is_exempt_code(const void *address);
 void exempt_core(const void *address);
 
+/* gate.c */
+
+bool switched_on(const char *variable, bool by_default);
+
 /* families.c */
 
 enum {
@@ -126,6 +130,18 @@ CUresult allow_peer(CUdevice device, CUdevice peer);
 
 /* Who first asked for a device's primary context, or NULL. */
 const char *context_maker(CUdevice device);
+
+/* In a member, the arbiter makes room before each try at a context. False once there is to be no further try:
+ * *result then stands. It starts as CUDA_ERROR_OUT_OF_MEMORY, and *tries as 0. */
+bool try_context(CUdevice device, CUresult *result, unsigned *tries);
+
+#define MAKE_CONTEXT(device, call)                                   \
+  ({                                                                 \
+    CUresult made_ = CUDA_ERROR_OUT_OF_MEMORY;                       \
+    for (unsigned tries_ = 0; try_context(device, &made_, &tries_);) \
+      made_ = (call);                                                \
+    made_;                                                           \
+  })
 
 /* streams.c */
 

@@ -46,7 +46,7 @@ func oneTrace(_ *cobra.Command, args []string) error {
 }
 
 // resolve merges the flags with the environment. It ignores the variables in
-// unread, and those for recording and the control socket, which no replay has.
+// unread, and those for recording, the control socket and sharing, which no replay has.
 func (f *traceFlags) resolve(policy string, set map[string]string, limit *limitValue, unread ...string) (settings.Settings, replay.Options, error) {
 	arguments := settings.Arguments{Policy: policy, Set: set}
 	if limit.Text != "" {
@@ -56,7 +56,7 @@ func (f *traceFlags) resolve(policy string, set map[string]string, limit *limitV
 		arguments.Exclusive = f.exclusive
 	}
 	s, err := settings.Resolve(arguments, func(variable string) string {
-		if variable == settings.EnvRecord || variable == settings.EnvControl || slices.Contains(unread, variable) {
+		if variable == settings.EnvRecord || variable == settings.EnvControl || variable == settings.EnvShare || slices.Contains(unread, variable) {
 			return ""
 		}
 		return os.Getenv(variable)

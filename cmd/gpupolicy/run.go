@@ -2,14 +2,11 @@ package main
 
 import (
 	"errors"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
-	"github.com/gpupolicy/gpupolicy/internal/embedding"
 	"github.com/gpupolicy/gpupolicy/internal/ops/launch"
-	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 )
 
 func init() { addCommand(groupOperate, newRunCommand()) }
@@ -25,9 +22,13 @@ limit, of its own. The exit status is the command's.
 The command's GPU work passes a gate, which holds it while live data moves to the
 host or back. So "spill" needs no promise from the program.
 
+With --share, programs that do not fit on a card together all run: whoever works has
+the card, and the idle wait in host memory. The policy then defaults to "spill".
+
 With no policy chosen, the XLA and PJRT variables for the memory fraction and for
 preallocation select "fraction". CUPY_GPU_MEMORY_LIMIT becomes the limit.`,
-		Example: `  gpupolicy run --limit 20GiB -- python train.py
+		Example: `  gpupolicy run --share --name chat --priority 1 -- python server.py
+  gpupolicy run --limit 20GiB -- python train.py
   gpupolicy run --policy spill --set max_host=32GiB --summary -- python train.py
   gpupolicy run --policy spill --set offload_after=30s -- python server.py
   gpupolicy run --record job.scenario.gz -- torchrun --nproc-per-node 4 train.py`,
@@ -39,28 +40,18 @@ preallocation select "fraction". CUPY_GPU_MEMORY_LIMIT becomes the limit.`,
 		},
 	}
 	cmd.Flags().SetInterspersed(false) // flags after the command are its own
-	policy, set, limit := policyFlag(cmd), setFlag(cmd), limitFlag(cmd)
-	exclusive := switchFlag(cmd, "exclusive", "", "promise that no other thread submits GPU work while one allocates, so that live data may move without the gate")
-	noGate := switchFlag(cmd, "no-gate", "", "send GPU work straight to the driver: live data then moves only with --exclusive")
-	record := cmd.Flags().String("record", "", "write the allocations to a scenario `file`, one for each process and device")
+	flags := addRunFlags(cmd)
 	summary := switchFlag(cmd, "summary", "", "print the peaks at exit")
 	cmd.RunE = func(cmd *cobra.Command, command []string) error {
-		args := settings.Arguments{Policy: *policy, Set: set, Record: *record}
-		if limit.Text != "" {
-			args.Limit = &limit.Limit
-		}
-		if cmd.Flags().Changed("exclusive") {
-			args.Exclusive = exclusive
-		}
-		plan, err := checkedPlan(args)
+		plan, err := flags.plan()
 		if err != nil {
 			return err
 		}
-		for _, warning := range plan.Warnings {
-			cmd.PrintErrln("gpupolicy: warning:", plainLines(warning))
-		}
-		if cmd.Flags().Changed("no-gate") {
-			plan.SetGate(!*noGate)
+		if plan.Settings.Share.Value {
+			// An arbiter that is only slow or stopped is the member's to wait for.
+			if err := checkMembership(cmd.Context(), plan.Settings); errors.Is(err, invalid.Err) {
+				return err
+			}
 		}
 		if *summary {
 			plan.Summarize()
@@ -73,16 +64,4 @@ preallocation select "fraction". CUPY_GPU_MEMORY_LIMIT becomes the limit.`,
 		return err
 	}
 	return cmd
-}
-
-// checkedPlan loads the policy too, which leaves it compiled for the command.
-func checkedPlan(args settings.Arguments) (*launch.Plan, error) {
-	plan, err := launch.Prepare(args, os.Environ())
-	if err == nil {
-		err = blameEnvironment(plan.Settings, embedding.Check(plan.Settings))
-	}
-	if errors.Is(err, invalid.Err) {
-		return nil, badInput(err)
-	}
-	return plan, err
 }

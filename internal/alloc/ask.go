@@ -15,8 +15,7 @@ import (
 const (
 	// firstContextGuess is above the 526 to 651 MiB of an H100 or H200. Each refusal by the driver doubles it.
 	firstContextGuess = 768 * units.MiB
-	// ContextTries is how often room for one context is asked for.
-	ContextTries = 4
+	contextTries      = 4
 	// cardLag is how long memory that was granted may take to appear: the driver frees a dead member's slowly.
 	cardLag = 2 * time.Second
 )
@@ -148,13 +147,13 @@ func (p *pool) endDriverRoom() {
 	p.share.driverRoom, p.budget.grant.forDriver = 0, 0
 }
 
-// AskContextRoom has a member's arbiter make room for a context, which the caller then makes. Try counts from 0, and
-// stays under ContextTries. ContextTried must follow. In a process that is no member, both do nothing.
+// AskContextRoom has a member's arbiter make room for a context, which the caller then makes. Try counts from 0.
+// ContextTried must follow. In a process that is no member, both do nothing.
 func (e *Engine) AskContextRoom(device, try int) error {
 	if e.wiring.Arbiter == nil {
 		return nil
 	}
-	return e.withPool(device, func(p *pool) error { return p.named(p.askContextRoom(firstContextGuess << min(try, ContextTries))) })
+	return e.withPool(device, func(p *pool) error { return p.named(p.askContextRoom(firstContextGuess << min(try, contextTries))) })
 }
 
 // ContextTried ends AskContextRoom.
@@ -189,7 +188,7 @@ func (p *pool) askContextRoom(size uint64) error {
 
 // lockOpenAsMember is lockOpen with room for the context first.
 func (e *Engine) lockOpenAsMember(p *pool) (err error) {
-	for try := range ContextTries {
+	for try := range contextTries {
 		err = p.locked(func(p *pool) error {
 			if p.device != nil {
 				return nil
@@ -200,8 +199,13 @@ func (e *Engine) lockOpenAsMember(p *pool) (err error) {
 			return err
 		}
 		if err = e.openAndLock(p); err == nil {
+			// The arbiter now learns of the context's size and the policy's margin, which the first grant should allow for.
 			p.endDriverRoom()
-			return nil
+			ask := p.ask()
+			if err = p.awaitOrders(context.Background(), func() bool { return p.share.answered(ask) }); err != nil {
+				p.unlock()
+			}
+			return err
 		}
 		if e.ContextTried(p.ordinal, false); !errors.Is(err, ErrDriverFull) {
 			break

@@ -15,16 +15,17 @@ type Clock interface {
 	Sleep(ctx context.Context, d time.Duration, wake <-chan struct{})
 }
 
-type systemClock struct{}
+// SystemClock is real time.
+type SystemClock struct{}
 
-func (systemClock) Now() time.Time { return time.Now() }
+func (SystemClock) Now() time.Time { return time.Now() }
 
-func (systemClock) AfterFunc(d time.Duration, f func()) func() {
+func (SystemClock) AfterFunc(d time.Duration, f func()) func() {
 	timer := time.AfterFunc(d, f)
 	return func() { timer.Stop() }
 }
 
-func (systemClock) Sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) {
+func (SystemClock) Sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {

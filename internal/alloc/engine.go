@@ -57,7 +57,7 @@ func New(options Options, wiring Wiring) (*Engine, error) {
 		return nil, err
 	}
 	if wiring.Arbiter != nil && wiring.Gate == nil {
-		return nil, invalid.Errorf("sharing a card needs the gate: start the program with `gpupolicy run --share`")
+		return nil, invalid.Errorf("sharing a card needs a gate: start the program with `gpupolicy run --share`, or open the pool as gated")
 	}
 	e := &Engine{options: options, log: options.Logger, clock: options.Clock, policy: options.Policy, limit: options.Limit, wiring: wiring}
 	e.options.Policy = nil // so that a swap lets go of it
@@ -65,7 +65,7 @@ func New(options Options, wiring Wiring) (*Engine, error) {
 		e.log = hclog.NewNullLogger()
 	}
 	if e.clock == nil {
-		e.clock = systemClock{}
+		e.clock = SystemClock{}
 	}
 	e.captures.init()
 	e.started = e.clock.Now()

@@ -18,6 +18,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/gpu"
 	"github.com/gpupolicy/gpupolicy/internal/ops/control"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+	"github.com/gpupolicy/gpupolicy/internal/ops/sharing"
 	"github.com/gpupolicy/gpupolicy/internal/scenario/record"
 )
 
@@ -37,6 +38,7 @@ type Pool struct {
 	opened     settings.Settings
 	server     *control.Server // nil when off
 	recordings *record.Session // nil when off
+	link       *sharing.Link   // nil unless the process is a member
 
 	// swapping and limiting keep the engine and current in step. A swap may wait
 	// for the GPU, so neither is taken to read.
@@ -90,8 +92,18 @@ func Open(s settings.Settings, options Options) (*Pool, error) {
 		})
 		wiring.Record = p.recordings.Start
 	}
+	if s.Share.Value {
+		if options.Driver != nil {
+			return nil, errors.Join(invalid.Errorf("only a CUDA card can be shared: unset %s", settings.EnvShare), p.policy.Close())
+		}
+		p.link = sharing.NewLink(sharing.Folder(), sharing.WishOf(s), p.log)
+		wiring.Arbiter = p.link
+	}
 	if p.Engine, err = alloc.New(wanted, wiring); err != nil {
 		return nil, errors.Join(err, p.policy.Close())
+	}
+	if p.link != nil {
+		p.link.Serve(p.Engine)
 	}
 	if s.Control.Value {
 		if p.server, err = control.Listen(control.Folder(), p.handlers(), p.log); err != nil {
@@ -177,11 +189,14 @@ func (p *Pool) setLimit(device int, limit engine.Limit, from string) error {
 	return nil
 }
 
-// Detach is for a process that is about to exit: it removes the socket and ends
-// the recordings. Memory stays mapped, and the pool goes on serving.
+// Detach is for a process that is about to exit: it removes the socket, leaves the
+// arbiter and ends the recordings. Memory stays mapped, and the pool goes on serving.
 func (p *Pool) Detach() error {
 	if p.server != nil {
 		p.server.Stop()
+	}
+	if p.link != nil {
+		p.link.Close()
 	}
 	if p.recordings != nil {
 		return p.recordings.Close()

@@ -50,6 +50,9 @@ func (p *Pool) status() control.Status {
 		Devices:  []control.Device{},
 	}
 	p.mu.Unlock()
+	if p.link != nil {
+		status.Name = p.link.Name()
+	}
 	for _, stats := range p.Stats() {
 		device := control.Device{Stats: stats, Decisions: p.Decisions(stats.Device)}
 		if p.recordings != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 	"github.com/gpupolicy/gpupolicy/internal/scenario/record"
 	"github.com/gpupolicy/gpupolicy/policies"
 )
@@ -65,6 +66,11 @@ func load(s settings.Settings, log hclog.Logger) (*hostabi.Policy, error) {
 		}
 	}
 	policy, err := hostabi.Load(module, hostabi.Options{Settings: s.PolicySettings(), Logger: log})
+	if err == nil && slices.Equal(policy.Description().Hooks, wire.HookArbitrate.Names()) {
+		_ = policy.Close() // it never served
+		return nil, invalid.Errorf("policy %s is for an arbiter, not a pool: give it to `gpupolicy arbiter --policy` or `gpupolicy swap arbiter`",
+			units.Plain(s.Policy.Value))
+	}
 	if err != nil {
 		err = fmt.Errorf("policy %s: %w", units.Plain(s.Policy.Value), err)
 	}

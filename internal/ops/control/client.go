@@ -6,20 +6,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+	"github.com/gpupolicy/gpupolicy/internal/ops/socket"
 )
 
 // An Endpoint is the socket of one pool.
@@ -84,25 +83,23 @@ func whyNone(pid, user int) error {
 		return fmt.Errorf("there is no process %d: `gpupolicy ps` lists those that have a pool", pid)
 	case err != nil:
 		return fmt.Errorf("process %d belongs to another user: run this as that user or as root", pid)
-	case !mayControl(user, ownerOf(info)):
-		return fmt.Errorf("process %d belongs to user %d: run this as that user or as root", pid, ownerOf(info))
+	case !mayControl(user, socket.Owner(info)):
+		return fmt.Errorf("process %d belongs to user %d: run this as that user or as root", pid, socket.Owner(info))
 	}
 	return fmt.Errorf("process %d has no control socket: it has opened no pool yet, or has the socket off (%s), or has another %s",
 		pid, settings.EnvControl, EnvFolder)
 }
 
 func (e Endpoint) dial() (*net.UnixConn, error) {
-	conn, err := withAddress(e.path, func(address *net.UnixAddr) (*net.UnixConn, error) {
-		return net.DialUnix("unix", nil, address)
-	})
-	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
+	conn, err := socket.Dial(e.path)
+	if socket.NobodyListens(err) {
 		e.removeIfStale()
 		return nil, errGone
 	}
 	if err != nil {
 		return nil, err
 	}
-	peer, err := peerOf(conn)
+	peer, err := socket.Peer(conn)
 	switch {
 	case err != nil:
 	case int(peer.Uid) != e.owner:
@@ -180,7 +177,7 @@ func converse(conn *net.UnixConn, req request) (reply, error) {
 	if _, err := await(conn, in, answerTime, "it may be stopped"); err != nil {
 		return reply{}, err
 	}
-	sendErr := errors.Join(conn.SetWriteDeadline(time.Now().Add(workTime)), writeMessage(conn, req))
+	sendErr := errors.Join(conn.SetWriteDeadline(time.Now().Add(workTime)), socket.Write(conn, req))
 	if sendErr == nil && len(req.module) > 0 {
 		_, sendErr = conn.Write(req.module)
 	}
@@ -196,7 +193,7 @@ func converse(conn *net.UnixConn, req request) (reply, error) {
 
 func await(conn *net.UnixConn, in *bufio.Reader, patience time.Duration, hint string) (reply, error) {
 	var answer reply
-	err := errors.Join(conn.SetReadDeadline(time.Now().Add(patience)), readMessage(in, maxReplyBytes, &answer))
+	err := errors.Join(conn.SetReadDeadline(time.Now().Add(patience)), socket.Read(in, maxReplyBytes, &answer))
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		err = fmt.Errorf("no answer within %v: %s", patience, hint)

@@ -21,6 +21,7 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/ops/socket"
 )
 
 // A fakePool is a pool that only notes what it is told.
@@ -293,9 +294,7 @@ func exitedPID(t *testing.T) int {
 func abandon(t *testing.T, folder string, pid int) string {
 	t.Helper()
 	path := filepath.Join(folder, socketName(pid, 1))
-	listener := must[*net.UnixListener](t)(withAddress(path, func(address *net.UnixAddr) (*net.UnixListener, error) {
-		return net.ListenUnix("unix", address)
-	}))
+	listener := must[*net.UnixListener](t)(socket.Listen(path))
 	listener.SetUnlinkOnClose(false)
 	listener.Close()
 	return path

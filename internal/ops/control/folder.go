@@ -4,12 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,6 +15,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+	"github.com/gpupolicy/gpupolicy/internal/ops/socket"
 )
 
 // EnvFolder names the variable that moves the sockets' folder.
@@ -61,28 +60,12 @@ func usersFolders(prefix string) []string {
 	var folders []string
 	matches, _ := filepath.Glob(prefix + "[0-9]*") // fails only on a bad pattern
 	for _, path := range matches {
-		if owner, err := privateOwner(path); err == nil && path == prefix+strconv.Itoa(owner) {
+		if owner, err := socket.GuardedOwner(path, EnvFolder); err == nil && path == prefix+strconv.Itoa(owner) {
 			folders = append(folders, path)
 		}
 	}
 	return folders
 }
-
-// privateOwner is the user id that owns a folder in which nobody else can place a socket.
-func privateOwner(folder string) (int, error) {
-	info, err := os.Lstat(folder)
-	switch {
-	case err != nil:
-		return 0, err
-	case !info.IsDir():
-		return 0, fmt.Errorf("%s is not a folder (a link does not count): set %s to one", folder, EnvFolder)
-	case info.Mode().Perm()&0o022 != 0:
-		return 0, fmt.Errorf("other users can write to %s: run chmod 700 on it, or set %s to a folder of your own", folder, EnvFolder)
-	}
-	return ownerOf(info), nil
-}
-
-func ownerOf(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
 
 func notYours(folder string, owner int) error {
 	return fmt.Errorf("%s belongs to user %d: set %s to a folder of your own", folder, owner, EnvFolder)
@@ -102,7 +85,7 @@ func scan(folder string) ([]Endpoint, error) {
 	if err := refuseSwitch(folder); err != nil {
 		return nil, err
 	}
-	owner, err := privateOwner(folder)
+	owner, err := socket.GuardedOwner(folder, EnvFolder)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
@@ -141,31 +124,3 @@ func (e Endpoint) removeIfStale() {
 }
 
 func processExists(pid int) bool { return !errors.Is(unix.Kill(pid, 0), unix.ESRCH) }
-
-// withAddress calls use with an address for path, which may be longer than the
-// 107 bytes that a socket's address can hold.
-func withAddress[T any](path string, use func(*net.UnixAddr) (T, error)) (T, error) {
-	if len(path) >= len(unix.RawSockaddrUnix{}.Path) {
-		folder, err := os.Open(filepath.Dir(path))
-		if err != nil {
-			var none T
-			return none, err
-		}
-		defer folder.Close()
-		path = fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), filepath.Base(path))
-	}
-	return use(&net.UnixAddr{Net: "unix", Name: path})
-}
-
-// peerOf asks the kernel who is at the other end.
-func peerOf(conn *net.UnixConn) (*unix.Ucred, error) {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	var peer *unix.Ucred
-	controlErr := raw.Control(func(fd uintptr) {
-		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-	})
-	return peer, errors.Join(controlErr, err)
-}

@@ -12,6 +12,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/internal/alloc"
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/ops/socket"
 )
 
 func TestPauseAndResumeCarryTheirTag(t *testing.T) {
@@ -66,9 +67,9 @@ func TestAnOlderReleaseIsNamed(t *testing.T) {
 		}
 		defer conn.Close()
 		_ = errors.Join( // the client reports a failure
-			writeMessage(conn, reply{Version: 1}),
-			readMessage(bufio.NewReader(conn), maxRequestBytes, &request{}),
-			writeMessage(conn, reply{Version: 1, BadInput: true, Error: `unknown operation "pause": this process may run an older gpupolicy`}))
+			socket.Write(conn, reply{Version: 1}),
+			socket.Read(bufio.NewReader(conn), maxRequestBytes, &request{}),
+			socket.Write(conn, reply{Version: 1, BadInput: true, Error: `unknown operation "pause": this process may run an older gpupolicy`}))
 	}()
 	_, err := e.Pause(t.Context(), "")
 	wantBadInput(t, err, "it runs an older gpupolicy, which has no `pause`")

@@ -12,11 +12,6 @@
 package control
 
 import (
-	"bufio"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
@@ -80,6 +75,8 @@ type Status struct {
 	// Pool counts from 1, for a process that has opened several.
 	Pool    int    `json:"pool"`
 	Command string `json:"command"`
+	// Name is what a member is called among those that share a card.
+	Name string `json:"name,omitempty"`
 	// State sums up those of the devices.
 	State    string           `json:"state"`
 	Policy   Policy           `json:"policy"`
@@ -112,28 +109,3 @@ type Recording struct {
 	// Error says why it ended early.
 	Error string `json:"error,omitempty"`
 }
-
-// readMessage decodes one line of at most limit bytes.
-func readMessage(r *bufio.Reader, limit int, message any) error {
-	var line []byte
-	for {
-		part, err := r.ReadSlice('\n')
-		line = append(line, part...)
-		switch {
-		case len(line) > limit:
-			return fmt.Errorf("the message is longer than the limit of %d bytes", limit)
-		case errors.Is(err, bufio.ErrBufferFull):
-			continue
-		case errors.Is(err, io.EOF):
-			return errors.New("the connection ended before the message did")
-		case err != nil:
-			return err
-		}
-		if err := json.Unmarshal(line, message); err != nil {
-			return fmt.Errorf("the message is not gpupolicy's: %w", err)
-		}
-		return nil
-	}
-}
-
-func writeMessage(w io.Writer, message any) error { return json.NewEncoder(w).Encode(message) }

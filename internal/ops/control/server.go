@@ -19,6 +19,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+	"github.com/gpupolicy/gpupolicy/internal/ops/socket"
 )
 
 // Handlers are what a pool does for its operator. None runs during a read from
@@ -71,7 +72,7 @@ func (s *Server) bind(folder string) error {
 	if err := os.MkdirAll(folder, 0o700); err != nil {
 		return err
 	}
-	owner, err := privateOwner(folder)
+	owner, err := socket.GuardedOwner(folder, EnvFolder)
 	if err != nil {
 		return err
 	}
@@ -83,14 +84,11 @@ func (s *Server) bind(folder string) error {
 	}
 	for pool := 1; s.listener == nil; pool++ {
 		s.self = Endpoint{PID: os.Getpid(), Pool: pool, path: filepath.Join(folder, socketName(os.Getpid(), pool)), owner: owner}
-		s.listener, err = withAddress(s.self.path, func(address *net.UnixAddr) (*net.UnixListener, error) {
-			return net.ListenUnix("unix", address)
-		})
+		s.listener, err = socket.Listen(s.self.path)
 		if err != nil && !errors.Is(err, syscall.EADDRINUSE) {
 			return err
 		}
 	}
-	s.listener.SetUnlinkOnClose(false) // its address may have gone through a descriptor that is closed by then
 	if err := os.Chmod(s.self.path, 0o600); err != nil {
 		s.log.Debug("the control socket keeps its mode", "error", err) // peers are checked in any case
 	}
@@ -162,25 +160,25 @@ func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 		var fault *engine.PolicyError // of the module that a swap brought
 		answer.Error, answer.BadInput = err.Error(), errors.Is(err, invalid.Err) || errors.As(err, &fault)
 	}
-	if err := errors.Join(conn.SetDeadline(time.Now().Add(s.patience)), writeMessage(conn, answer)); err != nil {
+	if err := errors.Join(conn.SetDeadline(time.Now().Add(s.patience)), socket.Write(conn, answer)); err != nil {
 		s.log.Debug("a control client took no reply", "error", err)
 	}
 }
 
 func (s *Server) exchange(ctx context.Context, conn *net.UnixConn) (*Status, error) {
-	peer, err := peerOf(conn)
+	peer, err := socket.Peer(conn)
 	if err != nil {
 		return nil, err
 	}
 	if !mayControl(int(peer.Uid), s.self.owner) {
 		return nil, invalid.Errorf("this pool belongs to user %d, and you are user %d", s.self.owner, peer.Uid)
 	}
-	if err := errors.Join(conn.SetDeadline(time.Now().Add(s.patience)), writeMessage(conn, reply{Version: version})); err != nil {
+	if err := errors.Join(conn.SetDeadline(time.Now().Add(s.patience)), socket.Write(conn, reply{Version: version})); err != nil {
 		return nil, err
 	}
 	in := bufio.NewReader(conn)
 	var req request
-	if err := readMessage(in, maxRequestBytes, &req); err != nil {
+	if err := socket.Read(in, maxRequestBytes, &req); err != nil {
 		return nil, s.badRequest(err)
 	}
 	if req.ModuleBytes != 0 {
@@ -206,7 +204,7 @@ func (s *Server) answer(ctx context.Context, req request) (*Status, error) {
 	}
 	status := s.handlers.Status()
 	status.noteLeft(left, unmet)
-	status.PID, status.Pool, status.Command = s.self.PID, s.self.Pool, commandLine()
+	status.PID, status.Pool, status.Command = s.self.PID, s.self.Pool, CommandLine()
 	for i := range status.Devices {
 		status.Devices[i].keepLargestNames()
 	}

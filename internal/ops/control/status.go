@@ -56,8 +56,8 @@ func (s *Status) sumUpState() {
 	}
 }
 
-// commandLine reads /proc, since a Go library that a C program loads may have no os.Args.
-func commandLine() string {
+// CommandLine is the process's own, on one line. It reads /proc, since a Go library that a C program loads may have no os.Args.
+func CommandLine() string {
 	raw, err := os.ReadFile("/proc/self/cmdline")
 	if err != nil {
 		return ""

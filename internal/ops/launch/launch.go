@@ -16,6 +16,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+	"github.com/gpupolicy/gpupolicy/internal/ops/sharing"
 )
 
 const (
@@ -59,10 +60,29 @@ func Prepare(args settings.Arguments, environ []string) (*Plan, error) {
 	for name, value := range variables {
 		p.env.set(name, value)
 	}
+	if err := p.locateArbiter(); err != nil {
+		return nil, err
+	}
 	p.routeFrameworks()
 	p.env.set(envRun, "1")
 	return p, nil
 }
+
+// locateArbiter tells a member where its arbiter is, and how to start one.
+func (p *Plan) locateArbiter() error {
+	if !p.Settings.Share.Value {
+		return nil
+	}
+	if named := p.env.get(sharing.EnvFolder); named != "" { // the command may change its folder
+		p.env.set(sharing.EnvFolder, sharing.FolderNamed(named))
+	}
+	self, err := os.Executable()
+	p.env.set(sharing.EnvCommand, self)
+	return err
+}
+
+// GateIsOn reports whether the command's GPU work will pass the gate.
+func (p *Plan) GateIsOn() bool { return p.env.get(envGate) == "" }
 
 // Summarize has every process that uses a card print its peaks at exit.
 func (p *Plan) Summarize() { p.env.set(envSummary, strconv.Itoa(os.Getpid())) }

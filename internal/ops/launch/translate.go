@@ -60,7 +60,7 @@ func (p *Plan) translateXLA() error {
 	if len(claims) == 0 {
 		return nil
 	}
-	if p.Settings.Policy.From != settings.FromDefault {
+	if p.Settings.Policy.From != settings.FromDefault || p.Settings.Share.Value {
 		for _, c := range claims {
 			p.warn("%s=%s is ignored, since policy %s was chosen", c.From, c.Value, p.Settings.Policy.Value)
 		}

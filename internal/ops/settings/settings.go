@@ -25,6 +25,10 @@ const (
 	EnvRecord    = "GPUPOLICY_RECORD"
 	EnvControl   = "GPUPOLICY_CONTROL"
 	EnvLog       = "GPUPOLICY_LOG"
+	EnvShare     = "GPUPOLICY_SHARE"
+	EnvName      = "GPUPOLICY_NAME"
+	EnvPriority  = "GPUPOLICY_PRIORITY"
+	EnvGuarantee = "GPUPOLICY_GUARANTEE"
 )
 
 // Where a value came from, when not from a variable of that name.
@@ -43,6 +47,10 @@ type Arguments struct {
 	Record    string
 	Control   *bool
 	Log       string
+	Share     *bool
+	Name      string
+	Priority  *int64
+	Guarantee *engine.Limit
 
 	// ControlByDefault turns the control socket on when nothing says otherwise.
 	ControlByDefault bool
@@ -65,6 +73,12 @@ type Settings struct {
 	Record    Value[string] // an absolute path, or empty for no recording
 	Control   Value[bool]
 	Log       Value[hclog.Level]
+
+	// Share makes the process a member. The three after it count only then.
+	Share     Value[bool]
+	Name      Value[string] // empty for the command line
+	Priority  Value[int64]
+	Guarantee Value[engine.Limit]
 
 	// DeviceLimits are those that the running program set for one device, in place of Limit.
 	DeviceLimits map[int]Value[engine.Limit]
@@ -91,6 +105,15 @@ func Resolve(args Arguments, getenv func(string) string) (Settings, error) {
 		Control:   pick(&r, args.Control, EnvControl, args.ControlByDefault, units.ParseBool),
 		Log:       pick(&r, parsed(&r, args.Log, parseLevel), EnvLog, hclog.Warn, parseLevel),
 		Set:       map[string]Value[string]{},
+		Share:     pick(&r, args.Share, EnvShare, false, units.ParseBool),
+	}
+	if s.Share.Value {
+		s.Name = pick(&r, parsed(&r, args.Name, parseName), EnvName, "", parseName)
+		s.Priority = pick(&r, args.Priority, EnvPriority, 0, ParsePriority)
+		s.Guarantee = pick(&r, args.Guarantee, EnvGuarantee, engine.Limit{}, ParseLimit)
+		if s.Policy.From == FromDefault {
+			s.Policy.Value = Alternatives.Spilling // a member must be able to run from the host
+		}
 	}
 	// Ignore the environment's settings if it names another policy: they were written for that one.
 	if named := r.lookup(EnvPolicy); named == "" || named == s.Policy.Value {

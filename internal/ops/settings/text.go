@@ -13,6 +13,7 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
 // ParseSet reads KEY=VALUE pairs that commas separate.
@@ -86,6 +87,22 @@ func parseRecord(text string) (string, error) {
 	return filepath.Abs(path)
 }
 
+// ParsePriority reads a whole number, which may be below zero.
+func ParsePriority(text string) (int64, error) {
+	priority, err := strconv.ParseInt(strings.TrimSpace(text), 10, 32)
+	if err != nil {
+		return 0, fmt.Errorf("%.64q is not a priority: write a whole number, such as 1 or -1. A higher one wins", text)
+	}
+	return priority, nil
+}
+
+func parseName(text string) (string, error) {
+	if text = strings.TrimSpace(text); len(text) > wire.MaxNameBytes {
+		return "", fmt.Errorf("a name of %d bytes is over the limit of %d", len(text), wire.MaxNameBytes)
+	}
+	return text, nil
+}
+
 func parseLevel(text string) (hclog.Level, error) {
 	level := hclog.LevelFromString(text)
 	switch {
@@ -122,11 +139,22 @@ func (s Settings) List() []Entry {
 		own := s.DeviceLimits[device]
 		entries = append(entries, Entry{fmt.Sprintf("limit.gpu%d", device), FormatLimit(own.Value), own.From})
 	}
-	return append(entries,
+	entries = append(entries,
 		Entry{"exclusive", strconv.FormatBool(s.Exclusive.Value), s.Exclusive.From},
 		Entry{"record", record, s.Record.From},
 		Entry{"control", strconv.FormatBool(s.Control.Value), s.Control.From},
 		Entry{"log", s.Log.Value.String(), s.Log.From},
+	)
+	if s.Share.Value || s.Share.From == FromArgument {
+		entries = append(entries, Entry{"share", strconv.FormatBool(s.Share.Value), s.Share.From})
+	}
+	if !s.Share.Value {
+		return entries
+	}
+	return append(entries,
+		Entry{"name", s.Name.Value, s.Name.From},
+		Entry{"priority", strconv.FormatInt(s.Priority.Value, 10), s.Priority.From},
+		Entry{"guarantee", FormatLimit(s.Guarantee.Value), s.Guarantee.From},
 	)
 }
 

@@ -1,0 +1,54 @@
+package sharing
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/gpupolicy/gpupolicy/hostabi"
+	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+	"github.com/gpupolicy/gpupolicy/policies"
+)
+
+// A Choice is an arbiter's policy: a shipped one's name or a file's path. Empty is the default.
+type Choice struct {
+	Name string
+	Set  map[string]string
+
+	module []byte // in place of the file
+	from   string
+}
+
+// IsShipped reports whether an arbiter has a policy of that name itself.
+func IsShipped(name string) bool { return name == policies.DefaultArbiter }
+
+type loaded struct {
+	policy   *hostabi.Policy
+	settings []settings.Entry
+}
+
+func load(choice Choice, log hclog.Logger) (l loaded, err error) {
+	name, module := cmp.Or(choice.Name, policies.DefaultArbiter), choice.module
+	if module == nil {
+		if module, err = policies.Read(name); err != nil {
+			return l, invalid.Input(err)
+		}
+	}
+	if l.policy, err = hostabi.Load(module, hostabi.Options{Settings: choice.Set, Logger: log}); err != nil {
+		return l, fmt.Errorf("policy %s: %w", units.Plain(name), err)
+	}
+	l.settings = []settings.Entry{}
+	for _, declared := range l.policy.Description().Settings {
+		entry := settings.Entry{Name: settings.SetPrefix + declared.Name, Value: declared.Default, From: settings.FromDefault}
+		if value, given := choice.Set[declared.Name]; given {
+			entry.Value, entry.From = value, cmp.Or(choice.from, settings.FromArgument)
+		}
+		if entry.Value != "" {
+			l.settings = append(l.settings, entry)
+		}
+	}
+	return l, nil
+}
