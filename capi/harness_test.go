@@ -80,6 +80,7 @@ func setUp() (err error) {
 		cc("bin/gate", "testdata/gate.c", "-lgpupolicy", installed("lib/hollow.so"), "-ldl",
 			"-Wl,--disable-new-dtags,-rpath,"+installed("hollow")),
 		cc("bin/gated", "testdata/gated.c", "-lgpupolicy", "-lcuda"),
+		cc("bin/member", "testdata/member.c", "-lgpupolicy", "-lcuda"),
 		cc("bin/families", "testdata/families.c"),
 		cc("bin/example", "-std=c99", "-pedantic", "../examples/c/example.c", "-lgpupolicy"),
 	} {

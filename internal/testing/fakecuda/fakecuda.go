@@ -8,7 +8,7 @@
 // Streams are asynchronous, and captures break as on a card. Work whose memory is
 // unmapped at any time between its submission and its end leaves its context with
 // CUDA_ERROR_ILLEGAL_ADDRESS, and counts in "illegal_accesses". The only
-// kernels are those in csrc/kernels.c. Processes share nothing.
+// kernels are those in csrc/kernels.c.
 //
 // These variables set up the machine. A size is a whole number, bare or with KiB,
 // MiB or GiB. CUDA_VISIBLE_DEVICES is obeyed when it lists numbers.
@@ -17,6 +17,8 @@
 //	FAKE_CUDA_MEMORY         each card's total (16GiB); only what is touched takes memory
 //	FAKE_CUDA_CONTEXT        what a context takes from its card (0)
 //	FAKE_CUDA_OUTSIDE        what other processes hold on each card (0)
+//	FAKE_CUDA_SHARED         a file: the processes that name it share the cards' memory, until each dies
+//	FAKE_CUDA_COPY_DELAY     microseconds that a copy takes for each MiB (0)
 //	FAKE_CUDA_HOST_MEMORY    what host pages may take (64GiB)
 //	FAKE_CUDA_VERSION        cuDriverGetVersion's answer (12090)
 //	FAKE_CUDA_NO_VMM, FAKE_CUDA_NO_HOST_PAGES, FAKE_CUDA_NO_PEERS   1 takes the feature away

@@ -11,10 +11,12 @@ static uint64_t round_up(uint64_t size, uint64_t unit) { return (size + unit - 1
 
 CUresult allocate(CUdeviceptr *at, uint64_t size, struct allocation like) {
 	if (!at || size == 0) return INVALID_VALUE;
-	if (!like.on_host && (size > free_memory(like.device) || round_up(size, 512) > free_memory(like.device))) return OUT_OF_MEMORY;
 	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	if (memory == MAP_FAILED) return OUT_OF_MEMORY;
-	if (!like.on_host) usage.device_bytes[like.device] += round_up(size, 512);
+	if (!like.on_host && take_memory(like.device, round_up(size, 512)) != OK) {
+		munmap(memory, size);
+		return OUT_OF_MEMORY;
+	}
 	if (like.pool) pool_account(like.pool, (int64_t)size);
 
 	struct allocation *allocation = zalloc(sizeof *allocation);
@@ -37,7 +39,7 @@ struct allocation *allocation_at(CUdeviceptr at) {
 void deallocate(struct allocation *allocation) {
 	uint64_t size = allocation->range.size;
 	munmap((void *)allocation->range.base, size);
-	if (!allocation->on_host) usage.device_bytes[allocation->device] -= round_up(size, 512);
+	if (!allocation->on_host) give_memory(allocation->device, round_up(size, 512));
 	if (allocation->pool) pool_account(allocation->pool, -(int64_t)size);
 	*(allocation->previous ? &allocation->previous->next : &newest) = allocation->next;
 	if (allocation->next) allocation->next->previous = allocation->previous;

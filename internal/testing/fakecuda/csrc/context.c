@@ -38,7 +38,7 @@ static void stop(CUcontext context) {
 	destroy_streams(context);
 	destroy_events(context);
 	free_allocations(context);
-	usage.device_bytes[context->device] -= context->cost;
+	give_memory(context->device, context->cost);
 	usage.contexts--;
 	context->alive = false;
 	context->fault = OK;

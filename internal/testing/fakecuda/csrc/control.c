@@ -18,6 +18,7 @@ static const struct named setting_names[] = {
 	{"context", &settings.context, 0},
 	{"outside", &settings.outside, 0},
 	{"host_memory", &settings.host_memory, 64ull << 30},
+	{"copy_delay", &settings.copy_delay, 0},
 	{"version", &settings.version, 12090},
 	{"no_vmm", &settings.no_vmm, 0},
 	{"no_host_pages", &settings.no_host_pages, 0},
@@ -106,24 +107,13 @@ CUresult injected_fault(const char *name) {
 	return fault.code;
 }
 
-uint64_t free_memory(CUdevice device) {
-	uint64_t used = usage.device_bytes[device] + settings.outside;
-	return used < settings.memory ? settings.memory - used : 0;
-}
-
-CUresult take_memory(CUdevice device, uint64_t size) {
-	if (size > free_memory(device)) return OUT_OF_MEMORY;
-	usage.device_bytes[device] += size;
-	return OK;
-}
-
 static uint64_t *find(const struct named *names, const char *name) {
 	for (; names->name; names++)
 		if (strcmp(names->name, name) == 0) return names->value;
 	return NULL;
 }
 
-static void lock_and_read(void) {
+void lock_and_read(void) {
 	pthread_mutex_lock(&big_lock);
 	read_settings();
 }
@@ -157,14 +147,4 @@ EXPORT void fakecuda_fail(const char *call, int64_t nth, int64_t times, CUresult
 	lock_and_read();
 	set_fault(call, nth, times, code);
 	pthread_mutex_unlock(&big_lock);
-}
-
-// What this process has on a card, which the fake NVML numbers as the machine does.
-EXPORT uint64_t fakecuda_card_bytes(int card) {
-	lock_and_read();
-	uint64_t bytes = 0;
-	for (CUdevice device = 0; check_device(device) == OK; device++)
-		if (card_of(device) == card) bytes = usage.device_bytes[device];
-	pthread_mutex_unlock(&big_lock);
-	return bytes;
 }

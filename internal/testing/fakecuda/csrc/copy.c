@@ -31,6 +31,8 @@ static CUresult copy(CUdeviceptr to, CUdeviceptr from, size_t size, unsigned end
 	if (ends & TO_DEVICE) work.touches[0] = (struct range){to, size};
 	if (ends & FROM_DEVICE) work.touches[1] = (struct range){from, size};
 	if (check_ends(work.args) != OK) return INVALID_VALUE;
+	if (settings.copy_delay && !stream->capture)
+		TRY(submit(handle, (struct work){.run = spin, .args = {size * settings.copy_delay * 1000 >> 20}, .blocks = true}));
 	wait |= ends != (TO_DEVICE | FROM_DEVICE) && !stream->capture;
 	return wait ? submit_and_wait(handle, work) : submit(handle, work);
 }

@@ -99,7 +99,7 @@ void refuse_in_children(void);
 // The machine: control.c
 
 struct settings {
-	uint64_t devices, memory, context, outside, host_memory, version;
+	uint64_t devices, memory, context, outside, host_memory, copy_delay, version;
 	uint64_t no_vmm, no_host_pages, no_peers;
 };
 extern struct settings settings;
@@ -112,10 +112,15 @@ struct usage {
 extern struct usage usage;
 
 void read_settings(void);
+void lock_and_read(void);
 CUresult injected_fault(const char *name);
 uint64_t calls_of(const char *name);
+
+// The cards' memory: card.c
+
 uint64_t free_memory(CUdevice device);
 CUresult take_memory(CUdevice device, uint64_t size);
+void give_memory(CUdevice device, uint64_t size);
 
 // Devices: device.c
 
@@ -189,6 +194,11 @@ void doom_work(struct range unmapped);
 CUstream create_stream(CUcontext context, bool blocking);
 void drain_context(CUcontext context);
 void destroy_streams(CUcontext context);
+
+// Kernels: kernels.c
+
+// Work that takes args[0] nanoseconds, and blocks.
+CUresult spin(CUcontext context, const uint64_t *args);
 
 // Events: event.c
 

@@ -52,7 +52,7 @@ static CUresult check(CUcontext context, const uint64_t *args) {
 	return OK;
 }
 
-static CUresult spin(CUcontext context, const uint64_t *args) {
+CUresult spin(CUcontext context, const uint64_t *args) {
 	(void)context;
 	struct timespec left = {(time_t)(args[0] / 1000000000), (long)(args[0] % 1000000000)};
 	pthread_mutex_unlock(&big_lock);

@@ -83,7 +83,7 @@ void move_bytes(CUdeviceptr to, CUdeviceptr from, uint64_t size) {
 
 static void free_if_unused(struct page *page) {
 	if (page->handles > 0 || page->mappings > 0) return;
-	if (page->location.type == LOCATION_DEVICE) usage.device_bytes[page->location.id] -= page->size;
+	if (page->location.type == LOCATION_DEVICE) give_memory(page->location.id, page->size);
 	else usage.host_bytes -= page->size;
 	usage.pages--;
 	punch(page->offset, page->size);
@@ -158,16 +158,19 @@ API(cuMemCreate, uint64_t *made, size_t size, const CUmemAllocationProp *propert
 	bool on_device = location.type == LOCATION_DEVICE;
 	TRY(check_location(location));
 	if (!whole_granules(size) || properties->type != PINNED || flags != 0) return INVALID_VALUE;
-	if (on_device ? size > free_memory(location.id) : size > settings.host_memory || usage.host_bytes + size > settings.host_memory)
-		return OUT_OF_MEMORY;
+	if (on_device) TRY(take_memory(location.id, size));
+	else if (size > settings.host_memory || usage.host_bytes + size > settings.host_memory) return OUT_OF_MEMORY;
 	if (memfd < 0) memfd = memfd_create("fake-gpu", MFD_CLOEXEC);
-	if (ftruncate(memfd, (off_t)(file_end + size)) != 0) return UNKNOWN;
+	if (ftruncate(memfd, (off_t)(file_end + size)) != 0) {
+		if (on_device) give_memory(location.id, size);
+		return UNKNOWN;
+	}
 
 	struct handle *handle = zalloc(sizeof *handle);
 	*handle = (struct handle){{file_end, size}, {.size = size, .offset = file_end, .location = location, .handles = 1}};
 	range_add(&handles, handle);
 	file_end += size;
-	*(on_device ? &usage.device_bytes[location.id] : &usage.host_bytes) += size;
+	if (!on_device) usage.host_bytes += size;
 	usage.pages++;
 	*made = handle->range.base;
 	return OK;

@@ -3,10 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 uint64_t fakecuda_get(const char *name, int device);
-uint64_t fakecuda_card_bytes(int card);
+void fakecuda_each_holder(int card, void (*visit)(void *state, unsigned pid, uint64_t bytes), void *state);
 
 enum { SUCCESS = 0, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9 };
 
@@ -59,26 +58,39 @@ int nvmlDeviceGetHandleByUUID(const char *wanted, device *handle) {
 	return NOT_FOUND;
 }
 
+static void add_up(void *used, unsigned pid, uint64_t bytes) {
+	(void)pid;
+	*(unsigned long long *)used += bytes;
+}
+
 int nvmlDeviceGetMemoryInfo(device handle, struct memory *memory) {
 	memory->total = fakecuda_get("memory", 0);
-	memory->used = fakecuda_get("outside", 0) + fakecuda_card_bytes((int)handle - 1);
+	memory->used = fakecuda_get("outside", 0);
+	fakecuda_each_holder((int)handle - 1, add_up, &memory->used);
 	memory->free = memory->used < memory->total ? memory->total - memory->used : 0;
 	return SUCCESS;
+}
+
+struct listing {
+	struct process *list;
+	unsigned room, count;
+};
+
+static void add_to_list(void *state, unsigned pid, uint64_t bytes) {
+	struct listing *listing = state;
+	if (++listing->count <= listing->room) listing->list[listing->count - 1] = (struct process){.pid = pid, .bytes = bytes};
 }
 
 // The outside memory is put down to FAKE_NVML_PID, or to a pid that cannot
 // exist, as the host's pids look from a container.
 int nvmlDeviceGetComputeRunningProcesses_v3(device handle, unsigned *count, struct process *list) {
 	const char *neighbour = getenv("FAKE_NVML_PID");
-	struct process users[] = {
-		{.pid = (unsigned)getpid(), .bytes = fakecuda_card_bytes((int)handle - 1)},
-		{.pid = neighbour ? (unsigned)atoi(neighbour) : 9999999, .bytes = fakecuda_get("outside", 0)},
-	};
-	unsigned room = *count;
-	*count = 0;
-	for (int i = 0; i < 2; i++)
-		if (users[i].bytes > 0 && ++*count <= room) list[*count - 1] = users[i];
-	return *count <= room ? SUCCESS : INSUFFICIENT_SIZE;
+	uint64_t outside = fakecuda_get("outside", 0);
+	struct listing listing = {.list = list, .room = *count};
+	fakecuda_each_holder((int)handle - 1, add_to_list, &listing);
+	if (outside > 0) add_to_list(&listing, neighbour ? (unsigned)atoi(neighbour) : 9999999, outside);
+	*count = listing.count;
+	return listing.count <= listing.room ? SUCCESS : INSUFFICIENT_SIZE;
 }
 
 int nvmlDeviceGetGraphicsRunningProcesses_v3(device handle, unsigned *count, struct process *list) {
