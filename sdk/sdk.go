@@ -125,3 +125,16 @@ func (e *Eviction) Sorted(before func(a, b *Candidate) bool) Victims {
 	})
 	return Victims{Order: sortedOrder}
 }
+
+// allotted is reused, as sortedOrder is.
+var allotted []Grant
+
+// Allot is an answer with one grant for each member, in their order.
+// The next call of Allot overwrites the result's Grants.
+func (m *Machine) Allot(grant func(*Member) Grant) Allotment {
+	allotted = allotted[:0]
+	for i := range m.Members {
+		allotted = append(allotted, grant(&m.Members[i]))
+	}
+	return Allotment{Grants: allotted}
+}

@@ -67,7 +67,7 @@ EXPORT(gpupolicy_init) gp_result gpupolicy_init(const uint8_t *in, uint8_t *out)
         return reject(out, message);
     gp_hooks hooks = (policy->reserve ? GP_HOOK_RESERVE : 0) | (policy->grow ? GP_HOOK_GROW : 0) |
                      (policy->evict ? GP_HOOK_EVICT : 0) | (policy->oom_retry ? GP_HOOK_OOM_RETRY : 0) |
-                     (policy->tick ? GP_HOOK_TICK : 0);
+                     (policy->tick ? GP_HOOK_TICK : 0) | (policy->arbitrate ? GP_HOOK_ARBITRATE : 0);
     put_activation(out, 0, &(wire_activation){hooks});
     return GP_DECIDED;
 }
@@ -114,4 +114,11 @@ EXPORT(gpupolicy_oom_retry) gp_result gpupolicy_oom_retry(const uint8_t *in, uin
 
 EXPORT(gpupolicy_tick) gp_result gpupolicy_tick(const uint8_t *in, uint8_t *out) {
     ANSWER(tick, adjustment, begin_hook(in));
+}
+
+EXPORT(gpupolicy_arbitrate) gp_result gpupolicy_arbitrate(const uint8_t *in, uint8_t *out) {
+    lent_end = 0;
+    gp_machine machine;
+    get_machine(in, 0, &machine);
+    ANSWER(arbitrate, allotment, &machine);
 }

@@ -85,6 +85,9 @@ typedef struct {
     bool (*oom_retry)(const gp_pool *, const gp_shortage *, gp_recovery *);
     // Runs on the timer that reserve set.
     bool (*tick)(const gp_pool *, gp_adjustment *);
+    // Says who has how much of the cards that programs share: begin with gp_allot.
+    // Only an arbiter asks it, and asks no other.
+    bool (*arbitrate)(const gp_machine *, gp_allotment *);
 } gp_policy;
 
 // The policy that this module holds. Define it once.
@@ -103,6 +106,17 @@ uint64_t gp_tag_live(const gp_pool *pool, const char *tag);
 // Chooses every candidate, in the order that before gives; ties stay as offered.
 // The next call overwrites the result's order.
 gp_victims gp_sorted(const gp_eviction *eviction, bool (*before)(const gp_candidate *a, const gp_candidate *b));
+
+// Gives the allotment a grant of zeros for each member, and returns them to be filled in.
+// The next call overwrites them. It is inline so that a native test needs only this header.
+static inline gp_grant *gp_allot(const gp_machine *machine, gp_allotment *allotment) {
+    static gp_grant grants[GP_MAX_MEMBERS];
+    uint32_t count = machine->members_count < GP_MAX_MEMBERS ? machine->members_count : GP_MAX_MEMBERS;
+    __builtin_memset(grants, 0, count * sizeof *grants);
+    allotment->grants = grants;
+    allotment->grants_count = count;
+    return grants;
+}
 
 // Write a line to the engine's log: the message, or the message, a space and a
 // number. The sandbox drops lines from a policy that logs too much.

@@ -51,7 +51,7 @@ func Check(settings map[string]string) error {
 		return err
 	}
 	return policy.Init(sdk.Capabilities{
-		Hooks:         sdk.HookReserve | sdk.HookGrow | sdk.HookEvict | sdk.HookOOMRetry | sdk.HookTick,
+		Hooks:         sdk.HookReserve | sdk.HookGrow | sdk.HookEvict | sdk.HookOOMRetry | sdk.HookTick | sdk.HookArbitrate,
 		LastAction:    guest.LastAction,
 		LastPlacement: guest.LastPlacement,
 		MaxRules:      guest.MaxRules,
@@ -95,6 +95,19 @@ func checked(t testing.TB, policy sdk.Policy) sdk.Policy {
 			check("OOMRetry", recovery.NoOpinion, fmt.Errorf("action %d is unknown", recovery.Action))
 		}
 		return recovery
+	}
+	whole.Arbitrate = func(m *sdk.Machine) sdk.Allotment {
+		t.Helper()
+		if policy.Arbitrate == nil {
+			return sdk.Allotment{NoOpinion: true}
+		}
+		members := len(m.Members)
+		allotment := policy.Arbitrate(m)
+		if len(allotment.Grants) != members {
+			check("Arbitrate", allotment.NoOpinion, fmt.Errorf("it has %d grants for %d members", len(allotment.Grants), members))
+		}
+		allotment.Grants = append([]sdk.Grant(nil), allotment.Grants...) // so that a test may hold two
+		return allotment
 	}
 	if policy.Grow == nil {
 		whole.Grow = func(*sdk.Pool, *sdk.Request) sdk.Growth { return sdk.Growth{NoOpinion: true} }

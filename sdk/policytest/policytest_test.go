@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 	"github.com/gpupolicy/gpupolicy/sdk"
 	"github.com/gpupolicy/gpupolicy/sdk/internal/guest"
 	"github.com/gpupolicy/gpupolicy/sdk/policytest"
@@ -88,7 +89,8 @@ func TestASettingReadTooEarlyPanics(t *testing.T) {
 func TestAnAbsentHookHasNoOpinion(t *testing.T) {
 	declare(t, sdk.Policy{})
 	p := policytest.Start(t, nil)
-	if !p.Reserve(nil).NoOpinion || !p.Grow(nil, nil).NoOpinion || !p.Evict(nil, nil).NoOpinion || !p.OOMRetry(nil, nil).NoOpinion || !p.Tick(nil).NoOpinion {
+	if !p.Reserve(nil).NoOpinion || !p.Grow(nil, nil).NoOpinion || !p.Evict(nil, nil).NoOpinion || !p.OOMRetry(nil, nil).NoOpinion || !p.Tick(nil).NoOpinion ||
+		!p.Arbitrate(nil).NoOpinion {
 		t.Error("a hook that does not exist decided")
 	}
 }
@@ -114,6 +116,40 @@ func TestARepliedFaultFailsTheTest(t *testing.T) {
 	want := []string{"not among the 2 offered", "chosen twice", "257 rules", "more than 128 bytes", "placement 1000", "action 1000"}
 	if !slices.EqualFunc(r.failures, want, strings.Contains) {
 		t.Errorf("got %q, want %q", r.failures, want)
+	}
+}
+
+func TestAGrantTooFewOrTooManyFailsTheTest(t *testing.T) {
+	var allotment sdk.Allotment
+	declare(t, sdk.Policy{Arbitrate: func(*sdk.Machine) sdk.Allotment { return allotment }})
+	r := &recorder{TB: t}
+	policy := policytest.Start(r, nil)
+	for _, allotment = range []sdk.Allotment{{Grants: make([]sdk.Grant, 2)}, {NoOpinion: true}, {}, {Grants: make([]sdk.Grant, 3)}} {
+		policy.Arbitrate(&sdk.Machine{Members: make([]sdk.Member, 2)})
+	}
+	if want := []string{"0 grants for 2 members", "3 grants for 2 members"}; !slices.EqualFunc(r.failures, want, strings.Contains) {
+		t.Errorf("got %q, want %q", r.failures, want)
+	}
+}
+
+func TestATestMayHoldTwoAllotments(t *testing.T) {
+	declare(t, sdk.Policy{Arbitrate: func(m *sdk.Machine) sdk.Allotment {
+		return m.Allot(func(member *sdk.Member) sdk.Grant { return sdk.Grant{Bytes: member.Need} })
+	}})
+	policy := policytest.Start(t, nil)
+	first := policy.Arbitrate(&sdk.Machine{Members: []sdk.Member{{Need: 1}, {Need: 2}}})
+	second := policy.Arbitrate(&sdk.Machine{Members: []sdk.Member{{Need: 3}}})
+	if got := slices.Concat(first.Grants, second.Grants); !slices.Equal(got, []sdk.Grant{{Bytes: 1}, {Bytes: 2}, {Bytes: 3}}) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestInitIsOfferedTheHooksThatTheSandboxOffers(t *testing.T) {
+	var offered sdk.Hooks
+	declare(t, sdk.Policy{Init: func(c sdk.Capabilities) error { offered = c.Hooks; return nil }})
+	policytest.Start(t, nil)
+	if want := wire.EngineCapabilities().Hooks; uint32(offered) != uint32(want) {
+		t.Errorf("got %v, want %v", wire.Hooks(offered), want)
 	}
 }
 

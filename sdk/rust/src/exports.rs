@@ -25,7 +25,8 @@ macro_rules! export {
                 gpupolicy_grow: Grow,
                 gpupolicy_evict: Evict,
                 gpupolicy_oom_retry: OomRetry,
-                gpupolicy_tick: Tick
+                gpupolicy_tick: Tick,
+                gpupolicy_arbitrate: Arbitrate
             );
         };
     };
@@ -50,6 +51,7 @@ pub enum Call {
     Evict,
     OomRetry,
     Tick,
+    Arbitrate,
 }
 
 thread_local! {
@@ -108,6 +110,7 @@ struct Questions {
     request: Request,
     eviction: Eviction,
     shortage: Shortage,
+    machine: Machine,
 }
 
 impl<S> Serve for Guest<S> {
@@ -140,6 +143,10 @@ impl<S> Serve for Guest<S> {
                 q.pool.get(input, 0);
                 answer(out, policy.tick.and_then(|f| f(state, &q.pool)))
             }
+            (Call::Arbitrate, Some(state)) => {
+                q.machine.get(input, 0);
+                answer(out, policy.arbitrate.and_then(|f| f(state, &q.machine)))
+            }
         }
     }
 }
@@ -154,7 +161,8 @@ impl<S> Guest<S> {
             | policy.grow.map_or(0, |_| HOOK_GROW)
             | policy.evict.map_or(0, |_| HOOK_EVICT)
             | policy.oom_retry.map_or(0, |_| HOOK_OOM_RETRY)
-            | policy.tick.map_or(0, |_| HOOK_TICK);
+            | policy.tick.map_or(0, |_| HOOK_TICK)
+            | policy.arbitrate.map_or(0, |_| HOOK_ARBITRATE);
         Ok(Activation { hooks })
     }
 }

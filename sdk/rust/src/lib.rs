@@ -105,3 +105,22 @@ impl Eviction {
         Victims { order }
     }
 }
+
+impl Machine {
+    /// An answer with one grant for each member, in their order.
+    ///
+    /// ```
+    /// use gpupolicy::{Grant, Machine, Member};
+    ///
+    /// let members = vec![Member { need: 5, ..Member::default() }];
+    /// let machine = Machine { members, ..Machine::default() };
+    /// let allotment = machine.allot(|member| Grant { bytes: member.need, ..Grant::default() });
+    /// assert_eq!(allotment.grants[0].bytes, 5);
+    /// ```
+    pub fn allot(&self, grant: impl FnMut(&Member) -> Grant) -> Allotment {
+        Allotment {
+            grants: self.members.iter().map(grant).collect(),
+            ..Allotment::default()
+        }
+    }
+}

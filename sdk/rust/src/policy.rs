@@ -1,12 +1,14 @@
 use crate::records::{
-    Adjustment, Description, Eviction, Growth, Plan, Pool, Recovery, Request, Shortage, Victims,
+    Adjustment, Allotment, Description, Eviction, Growth, Machine, Plan, Pool, Recovery, Request,
+    Shortage, Victims,
 };
 use crate::{Setting, Settings};
 
 type PoolHook<S, Reply> = fn(&mut S, &Pool) -> Option<Reply>;
 type Hook<S, Question, Reply> = fn(&mut S, &Pool, &Question) -> Option<Reply>;
+type ArbiterHook<S> = fn(&mut S, &Machine) -> Option<Allotment>;
 
-/// A name, settings and any of five hooks over a state `S`, for [`export!`](crate::export).
+/// A name, settings and any of the hooks over a state `S`, for [`export!`](crate::export).
 /// The engine's plain fallback stands in for a hook that is absent or returns `None`.
 pub struct Policy<S> {
     pub(crate) description: Description,
@@ -16,6 +18,7 @@ pub struct Policy<S> {
     pub(crate) evict: Option<Hook<S, Eviction, Victims>>,
     pub(crate) oom_retry: Option<Hook<S, Shortage, Recovery>>,
     pub(crate) tick: Option<PoolHook<S, Adjustment>>,
+    pub(crate) arbitrate: Option<ArbiterHook<S>>,
 }
 
 impl<S> Policy<S> {
@@ -33,6 +36,7 @@ impl<S> Policy<S> {
             evict: None,
             oom_retry: None,
             tick: None,
+            arbitrate: None,
         }
     }
 
@@ -75,6 +79,13 @@ impl<S> Policy<S> {
     /// Runs on the timer that `reserve` set.
     pub fn tick(mut self, hook: PoolHook<S, Adjustment>) -> Self {
         self.tick = Some(hook);
+        self
+    }
+
+    /// Says who has how much of the cards that programs share: see [`Machine::allot`].
+    /// Only an arbiter asks it, and asks no other.
+    pub fn arbitrate(mut self, hook: ArbiterHook<S>) -> Self {
+        self.arbitrate = Some(hook);
         self
     }
 }
