@@ -1,6 +1,7 @@
 package hostabi
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
@@ -21,8 +22,8 @@ type Trial struct {
 	Ignored []string `json:"ignored_exports"`
 }
 
-// Check tries the policy in an instance of its own. The evict hook gets the most
-// candidates allowed. On a *Fault, the Trial covers the calls before it.
+// Check tries the policy in an instance of its own. The evict hook gets the most candidates
+// allowed, and arbitrate the most members. On a *Fault, the Trial covers the calls before it.
 func (p *Policy) Check() (Trial, error) {
 	trial := Trial{FuelLimit: wasmvm.FuelPerCall, MemoryLimit: wasmguard.MaxMemoryBytes, Ignored: []string{}}
 	for _, name := range p.program.unknownHooks {
@@ -34,7 +35,7 @@ func (p *Policy) Check() (Trial, error) {
 	}
 	defer in.Close()
 	trial.Fuel = map[string]uint64{"start": in.startFuel}
-	for hook := wire.HookReserve; hook <= wire.HookTick && err == nil; hook <<= 1 {
+	for hook := wire.HookReserve; hook <= wire.HookArbitrate && err == nil; hook <<= 1 {
 		if in.hooks&hook != 0 {
 			err = in.askSample(hook)
 			trial.Fuel[hook.String()] = in.machine.FuelUsed()
@@ -58,6 +59,8 @@ func (in *instance) askSample(hook wire.Hooks) (err error) {
 		_, err = in.OOMRetry(pool, &shortage, &wire.Recovery{})
 	case wire.HookTick:
 		_, err = in.Tick(pool, &wire.Adjustment{})
+	case wire.HookArbitrate:
+		_, err = in.Arbitrate(sampleMachine(), &wire.Allotment{})
 	}
 	return err
 }
@@ -87,4 +90,30 @@ func sampleEviction() *wire.Eviction {
 		eviction.Candidates = append(eviction.Candidates, wire.Candidate{Size: samplePage, Age: age, Idle: age, Born: order, Used: order})
 	}
 	return eviction
+}
+
+// sampleMachine has cards that are short, and jobs of two ranks that work, wait or have left for the host.
+func sampleMachine() *wire.Machine {
+	const cards, size = 8, 768 * units.MiB
+	machine := &wire.Machine{Now: time.Hour, Wall: 12 * time.Hour, HostTotal: 2048 * units.GiB}
+	for range cards {
+		machine.Cards = append(machine.Cards, wire.Card{Total: 80 * units.GiB, Room: 72 * units.GiB})
+	}
+	for i := range uint64(wire.MaxMembers) {
+		job := i / 2
+		member := wire.Member{
+			Process: i + 1, Job: job + 1, Card: uint32(i % cards), User: 1000 + uint32(job%7), Name: fmt.Sprint("job-", job),
+			Priority: int64(job%5) - 1, Least: samplePage, Need: size, Data: size, Held: samplePage, HostHeld: size - samplePage,
+		}
+		switch job % 3 {
+		case 0:
+			member.Held, member.Cached, member.HostHeld = size+samplePage, samplePage, 0
+		case 1:
+			member.Waiting = true
+		case 2:
+			member.Idle = time.Duration(job*1237%wire.MaxMembers+1) * time.Second
+		}
+		machine.Members = append(machine.Members, member)
+	}
+	return machine
 }

@@ -17,6 +17,7 @@ func FuzzLoad(f *testing.F) {
 		Hook("evict", Reply(1, 24, 0, 24, 1, 4, 0, 7)),
 		Hook("oom_retry", Reply(2, 16, 0, 0, 8)),
 	).Bytes())
+	f.Add(Policy(Hook("arbitrate", allotment(24, 2))).Bytes())
 	for _, name := range []string{"fd_write", "poll_oneoff"} {
 		call := Seq(Const(1), Get(0), Const(1), Get(1), Call(0))
 		f.Add(Policy(Hook("tick", call), Hook("grow", Const(0), Const(64), Const(2), Const(8), Call(0))).Importing(wasi, name, TypeWASI4).Bytes())

@@ -33,18 +33,22 @@ func newPoliciesCommand() *cobra.Command {
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		shipped, err := describeShipped(newLogger(cmd))
+		shipped, err := describeShipped(append(policies.Names(), policies.DefaultArbiter), newLogger(cmd))
 		if err != nil {
 			return err
 		}
+		forPools, forArbiters := shipped[:len(shipped)-1], shipped[len(shipped)-1:]
 		if *asJSON {
-			return printJSON(cmd, map[string]any{"policies": shipped})
+			return printJSON(cmd, map[string]any{"policies": forPools, "arbiter_policies": forArbiters})
 		}
 		out := cmd.OutOrStdout()
 		for _, policy := range shipped {
 			title := policy.Name
-			if policy.Default {
+			switch title {
+			case policies.Default:
 				title += " (default)"
+			case policies.DefaultArbiter:
+				title += " (the arbiter's default)"
 			}
 			fmt.Fprintf(out, "%s: %s\n", title, policy.Help)
 			if err := printPolicySettings(out, policy.Settings); err != nil {
@@ -53,21 +57,21 @@ func newPoliciesCommand() *cobra.Command {
 			fmt.Fprintln(out)
 		}
 		fmt.Fprintln(out, "Choose one with --policy NAME, and change a setting with --set KEY=VALUE.")
+		fmt.Fprintln(out, "The arbiter's policy is for 'gpupolicy arbiter', and the others are for a program's own pool.")
 		return nil
 	}
 	return cmd
 }
 
 // describeShipped asks the modules themselves, side by side since the first time compiles them.
-func describeShipped(logger hclog.Logger) ([]shippedPolicy, error) {
-	names := policies.Names()
+func describeShipped(names []string, logger hclog.Logger) ([]shippedPolicy, error) {
 	shipped, errs := make([]shippedPolicy, len(names)), make([]error, len(names))
 	var loads sync.WaitGroup
 	for i, name := range names {
 		loads.Go(func() {
 			policy, err := loadNamedPolicy(name, hostabi.Options{Logger: logger})
 			if err == nil {
-				shipped[i] = shippedPolicy{policy.Description(), name == policies.Default}
+				shipped[i] = shippedPolicy{policy.Description(), name == policies.Default || name == policies.DefaultArbiter}
 				err = policy.Close()
 			}
 			errs[i] = err
