@@ -74,13 +74,9 @@ func (c *replayCommand) run(path string) error {
 	library := &replay.Library{Logger: options.Logger}
 	defer library.Close()
 
-	choice, from := trace.Choice{Name: s.Policy.Value}, ""
-	if s.Policy.From == settings.FromDefault && t.Policy != nil {
-		choice, from, options.Swap = replay.Starting(t), t.Place(t.PolicyLine)+": ", library.Swaps(t)
-	}
-	choice = choice.With(s.PolicySettings())
-	if options.Policy, err = library.Load(choice); err != nil {
-		return fmt.Errorf("%s%w", from, blameEnvironment(s, err))
+	chosen, err := choosePolicies(library, t, s, &options)
+	if err != nil {
+		return err
 	}
 
 	out := bufio.NewWriter(c.cmd.OutOrStdout())
@@ -102,8 +98,30 @@ func (c *replayCommand) run(path string) error {
 	if err != nil {
 		return err
 	}
-	result.Settings = choice.Settings
+	result.Settings = chosen
 	return c.print(t, result, decisions)
+}
+
+// choosePolicies puts them in options, and returns the settings of the one that the result names.
+func choosePolicies(library *replay.Library, t *trace.Trace, s settings.Settings, options *replay.Options) (_ map[string]string, err error) {
+	choice, from := trace.Choice{Name: s.Policy.Value}, ""
+	if t.Arbiter != nil {
+		if s.Policy.From == settings.FromDefault {
+			choice.Name = ""
+		}
+		if options.Cast, err = library.Cast(t, choice.With(s.PolicySettings()), false); err != nil {
+			return nil, blameEnvironment(s, err)
+		}
+		return options.Cast.Settings, nil
+	}
+	if s.Policy.From == settings.FromDefault && t.Policy != nil {
+		choice, from, options.Swap = replay.Starting(t), t.Place(t.PolicyLine)+": ", library.Swaps(t)
+	}
+	choice = choice.With(s.PolicySettings())
+	if options.Policy, err = library.LoadForPool(choice); err != nil {
+		return nil, fmt.Errorf("%s%w", from, blameEnvironment(s, err))
+	}
+	return choice.Settings, nil
 }
 
 func (c *replayCommand) print(t *trace.Trace, result *replay.Result, decisions []explained) error {

@@ -36,7 +36,11 @@ func newTestCommand() *cobra.Command {
 stands for every *.scenario file under it. The GPUPOLICY_* settings do not apply.
 
 --policy replaces each scenario's first policy, and keeps those of that line's
-settings that the new policy has. A policy's fault fails the scenario.`,
+settings that the new policy has. A policy's fault fails the scenario.
+
+Where processes share a card, an arbiter's policy replaces the first share line,
+and a pool's policy the first policy of every process. With no --policy, --set
+goes to the share line.`,
 		Example: `  gpupolicy test scenarios/
   gpupolicy test burst.scenario --policy mine.wasm --set step=64MiB`,
 		Args: func(_ *cobra.Command, args []string) error {

@@ -20,6 +20,9 @@ func (d *device) call(kind Call, run func() error) error {
 	defer d.mu.Unlock()
 	d.program.catchUp()
 	d.calls[kind]++
+	if d.killed {
+		return errKilled
+	}
 	if d.closed {
 		return d.refuse("%v after Close", kind)
 	}
@@ -31,12 +34,13 @@ func (d *device) call(kind Call, run func() error) error {
 	return run()
 }
 
-func (d *device) Info() gpu.DeviceInfo {
+// Info describes the card. It needs no context.
+func (g *GPU) Info() gpu.DeviceInfo {
 	return gpu.DeviceInfo{
-		Name:      d.card.Name,
-		UUID:      fmt.Sprintf("GPU-00000000-0000-0000-0000-%012x", d.ordinal),
-		Total:     d.card.Total,
-		HostPages: !d.card.NoHostPages,
+		Name:      g.card.Name,
+		UUID:      fmt.Sprintf("GPU-00000000-0000-0000-0000-%012x", g.ordinal),
+		Total:     g.card.Total,
+		HostPages: !g.card.NoHostPages,
 	}
 }
 
@@ -51,7 +55,7 @@ func (d *device) FreeMemory() (free uint64, err error) {
 
 func (d *device) HostMemory() (total, available uint64, err error) {
 	err = d.call(HostMemory, func() error {
-		total, available = d.card.HostMemory, d.card.HostMemory-d.used.HostBytes
+		total, available = d.card.HostMemory, d.hostFree()
 		return nil
 	})
 	return total, available, err
@@ -61,9 +65,10 @@ func (d *device) HostMemory() (total, available uint64, err error) {
 func (d *device) Processes() (list []gpu.Process, err error) {
 	err = d.call(Processes, func() error {
 		d.driverTime += processesCost
-		list = []gpu.Process{{PID: os.Getpid(), Bytes: d.context() + d.used.DeviceBytes, Self: true}}
-		if d.outside > 0 {
-			list = append(list, gpu.Process{Name: "simulated neighbours", Bytes: d.outside})
+		own := d.context() + d.used.DeviceBytes
+		list = []gpu.Process{{PID: os.Getpid(), Bytes: own, Self: true}}
+		if others := d.board.usage().onCard() - own; others > 0 {
+			list = append(list, gpu.Process{Name: "simulated neighbours", Bytes: others})
 		}
 		return nil
 	})
@@ -86,7 +91,7 @@ func (d *device) AllowPeer(ordinal int) error {
 func (d *device) Close() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !d.closed {
+	if !d.closed && !d.killed {
 		d.closed = true
 		d.used.Opens--
 	}

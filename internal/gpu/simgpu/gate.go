@@ -16,8 +16,8 @@ type Gate struct {
 	passed uint64
 	// kernelWaits is set while the program's next kernel waits, and callWaits while a caller of Enter does.
 	kernelWaits, callWaits bool
-	waited                 time.Duration
-	cancel                 func() // of the timer that will tell the keeper
+	waited, waitedInAll    time.Duration // by the kernels that have got in: the longest, and the sum
+	cancel                 func()        // of the timer that will tell the keeper
 }
 
 // Attach implements gpu.Gate.
@@ -38,16 +38,14 @@ func (g *Gate) Shut(context.Context, time.Duration) bool {
 func (g *Gate) Open() {
 	p := g.program
 	defer p.lock()()
-	if g.kernelWaits {
-		g.waited, p.dueAt = g.longestWait(), p.now()
-	}
+	g.endWait()
 	if g.callWaits {
 		g.passed++
 	}
 	if g.cancel != nil {
 		g.cancel()
 	}
-	g.shut, g.kernelWaits, g.callWaits, g.cancel = false, false, false, nil
+	g.shut, g.callWaits, g.cancel = false, false, nil
 	p.catchUp()
 }
 
@@ -77,11 +75,19 @@ func (g *Gate) Enter() bool {
 	return !g.shut
 }
 
-func (g *Gate) longestWait() time.Duration {
-	if !g.kernelWaits {
-		return g.waited
+func (g *Gate) endWait() {
+	if wait := g.waitSoFar(); g.kernelWaits {
+		g.waited, g.waitedInAll = max(g.waited, wait), g.waitedInAll+wait
+		g.kernelWaits, g.program.dueAt = false, g.program.now()
 	}
-	return max(g.waited, g.program.now()-g.program.dueAt)
+}
+
+// waitSoFar is that of the kernel at the gate, if there is one.
+func (g *Gate) waitSoFar() time.Duration {
+	if !g.kernelWaits {
+		return 0
+	}
+	return g.program.now() - g.program.dueAt
 }
 
 // announce has the keeper told when the next kernel finds the gate shut. A timer

@@ -21,7 +21,8 @@ type GPU struct {
 	card    Card
 
 	mu         *sync.Mutex // the driver's; guards all below
-	outside    uint64
+	board      *board
+	killed     bool
 	used       InUse
 	calls      [callKinds]int
 	driverTime time.Duration
@@ -52,15 +53,16 @@ type InUse struct {
 	Opens                  int // Devices not yet closed
 }
 
-func newGPU(d *Driver, ordinal int, card Card) *GPU {
+func newGPU(d *Driver, ordinal int, card Card, on *board) *GPU {
 	g := &GPU{
-		driver: d, ordinal: ordinal, card: card, mu: &d.mu,
+		driver: d, ordinal: ordinal, card: card, mu: d.mu, board: on,
 		pages:    map[gpu.Page]*page{},
 		mappings: map[gpu.Ptr]*mapping{},
 		streams:  map[gpu.Stream]*stream{},
 		events:   map[gpu.Event]mark{},
 	}
 	g.copier = g.newStream("the copy stream")
+	on.users = append(on.users, g)
 	return g
 }
 
@@ -80,16 +82,16 @@ func (g *GPU) Context() uint64 {
 	return g.context()
 }
 
-// SetOutside has other processes hold this much in all. It fails, with
+// SetOutside has processes that are not simulated hold this much in all. It fails, with
 // gpu.ErrDriverFull, if the card cannot give it to them.
 func (g *GPU) SetOutside(bytes uint64) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if room := g.free() + g.outside; bytes > room {
+	if room := g.free() + g.board.outside; bytes > room {
 		return fmt.Errorf("others want %s, but this process leaves them %s: %w",
 			units.Size(bytes), units.Size(room), gpu.ErrDriverFull)
 	}
-	g.outside = bytes
+	g.board.outside = bytes
 	return nil
 }
 
@@ -110,12 +112,12 @@ func (g *GPU) context() uint64 {
 }
 
 func (g *GPU) free() uint64 {
-	return g.card.Total - g.outside - g.context() - g.used.DeviceBytes
+	return g.card.Total - g.board.usage().onCard()
 }
 
 // violate notes a violation.
 func (g *GPU) violate(format string, args ...any) {
-	if len(g.violations) < keptViolations {
+	if len(g.violations) < keptViolations && !g.killed {
 		g.violations = append(g.violations,
 			fmt.Errorf("simulated gpu %d at %v: %s", g.ordinal, g.driver.clock.Elapsed(), fmt.Sprintf(format, args...)))
 	}

@@ -101,7 +101,7 @@ func (d *device) CreatePage(size uint64, where gpu.Location) (handle gpu.Page, e
 	err = d.call(CreatePage, func() error {
 		room, cost := d.free(), createCost
 		if where == gpu.OnHost {
-			room, cost = d.card.HostMemory-d.used.HostBytes, perGiB(hostCreateAGiB, size)
+			room, cost = d.hostFree(), perGiB(hostCreateAGiB, size)
 		}
 		switch {
 		case size == 0 || size%granule != 0:
@@ -109,6 +109,7 @@ func (d *device) CreatePage(size uint64, where gpu.Location) (handle gpu.Page, e
 		case where == gpu.OnHost && d.card.NoHostPages:
 			return fmt.Errorf("host pages: %w", errors.ErrUnsupported)
 		case size > room:
+			d.board.overdrafts++
 			return fmt.Errorf("creating a page of %s with %s free: %w", units.Size(size), units.Size(room), gpu.ErrDriverFull)
 		}
 		d.spend(cost)

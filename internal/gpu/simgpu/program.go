@@ -103,7 +103,13 @@ type Progress struct {
 func (p *Program) Progress() Progress {
 	defer p.lock()()
 	running := max(p.endsAt-p.now(), 0)
-	return Progress{Worked: p.begun - running, Left: p.unrun + running, Waited: p.gate.longestWait()}
+	return Progress{Worked: p.begun - running, Left: p.unrun + running, Waited: max(p.gate.waited, p.gate.waitSoFar())}
+}
+
+// WaitedInAll is the sum of the kernels' waits at the gate.
+func (p *Program) WaitedInAll() time.Duration {
+	defer p.lock()()
+	return p.gate.waitedInAll + p.gate.waitSoFar()
 }
 
 // catchUp may be called on a nil Program.

@@ -4,7 +4,8 @@
 //
 // The engine sees a card as an gpu.Device. The program or the test sees the
 // same card as a [GPU], where it queues work and reads what happened. A [Program]
-// runs kernels there in the background, behind a [Gate].
+// runs kernels there in the background, behind a [Gate]. [Driver.NewProcess] puts
+// another process on the same cards.
 //
 // The simulator is stricter than a real card, where a missing wait often goes
 // unnoticed. Work counts as running until the engine has seen it end, however
@@ -47,12 +48,12 @@ func H100() Card {
 	}
 }
 
-// A Driver is a machine with simulated cards. It is safe from any goroutine.
+// A Driver is a machine with simulated cards, as one process sees it. It is safe from any goroutine.
 type Driver struct {
-	clock Clock
+	clock *Clock
 	gpus  []*GPU
 
-	mu        sync.Mutex // guards addresses and the state of every GPU
+	mu        *sync.Mutex // the machine's; guards addresses and the state of every GPU and board
 	addresses addressSpace
 }
 
@@ -61,18 +62,18 @@ func New(cards ...Card) *Driver {
 	if len(cards) == 0 {
 		cards = []Card{H100()}
 	}
-	d := &Driver{}
+	d := &Driver{clock: &Clock{}, mu: &sync.Mutex{}}
 	for ordinal, card := range cards {
 		card.Name = cmp.Or(card.Name, "Simulated GPU")
 		card.Total = cmp.Or(card.Total, H100().Total)
 		card.HostMemory = cmp.Or(card.HostMemory, H100().HostMemory)
-		d.gpus = append(d.gpus, newGPU(d, ordinal, card))
+		d.gpus = append(d.gpus, newGPU(d, ordinal, card, &board{}))
 	}
 	return d
 }
 
 // Clock is the machine's virtual time. Give it to the engine too.
-func (d *Driver) Clock() *Clock { return &d.clock }
+func (d *Driver) Clock() *Clock { return d.clock }
 
 // GPU returns a card's controls, or nil if there is no such card.
 func (d *Driver) GPU(ordinal int) *GPU {
@@ -91,6 +92,7 @@ func (d *Driver) Open(ordinal int) (gpu.Device, error) {
 	dev := &device{GPU: g}
 	err := dev.call(Open, func() error {
 		if g.used.Opens == 0 && g.card.Context > g.free() {
+			g.board.overdrafts++
 			return fmt.Errorf("creating a context of %s with %s free: %w",
 				units.Size(g.card.Context), units.Size(g.free()), gpu.ErrDriverFull)
 		}

@@ -45,7 +45,7 @@ func (w *workMark) Wait(ctx context.Context, patience time.Duration) (done bool,
 			return d.refuse("Wait for a mark that was closed")
 		}
 		d.driverTime += queryEventCost
-		clock := &d.driver.clock
+		clock := d.driver.clock
 		if ctx.Err() == nil {
 			clock.skipTo(min(w.doneAt, later(clock.Elapsed(), patience)))
 		}

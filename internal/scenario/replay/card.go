@@ -80,7 +80,6 @@ const largestCard = 2 * units.TiB
 type simCard struct {
 	machine *simgpu.Driver
 	gpu     *simgpu.GPU
-	model   simgpu.Card
 	// anyMoves is set when ordinary live blocks may move, so that work on them matters.
 	anyMoves bool
 }
@@ -95,11 +94,14 @@ func openSim(t *trace.Trace, options Options, result *Result) (*simCard, error) 
 			t.Name, units.Size(model.Total), units.Size(model.Context))
 	}
 	result.Device, result.Card, result.Total, result.Modelled = "sim", model.Name, model.Total, true
-	machine := simgpu.New(model)
+	return newSimCard(simgpu.New(model), t, options), nil
+}
+
+func newSimCard(machine *simgpu.Driver, t *trace.Trace, options Options) *simCard {
 	if t.Gated || t.Works {
 		machine.GPU(0).TimePages()
 	}
-	return &simCard{machine: machine, gpu: machine.GPU(0), model: model, anyMoves: options.Exclusive || t.Exclusive || t.Pauses || t.Gated}, nil
+	return &simCard{machine: machine, gpu: machine.GPU(0), anyMoves: options.Exclusive || t.Exclusive || t.Pauses || t.Gated}
 }
 
 func (c *simCard) driver() engine.Driver     { return c.machine }
@@ -150,7 +152,7 @@ func (c *simCard) onDevice(block engine.Block) (bytes uint64, known bool) {
 }
 
 func (c *simCard) setOutside(bytes uint64) uint64 {
-	bytes = min(bytes, c.model.Total-c.gpu.Context()-c.gpu.InUse().DeviceBytes)
+	bytes = min(bytes, c.gpu.Free()+c.gpu.Usage().Outside)
 	_ = c.gpu.SetOutside(bytes) // fails only for more than the room
 	return bytes
 }

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -26,9 +27,24 @@ type sleepClock struct {
 	*simgpu.Clock
 	// totals reads the pool's figures. A timer that changes them has had an effect.
 	totals func() engine.Totals
+	*lull
+}
 
+// A lull is a stretch in which nothing happens. The clocks of one card's members and arbiter share it.
+type lull struct {
 	// lastEffect and sleepEnd are readings of Elapsed. The start of a sleep counts as an effect.
 	lastEffect, sleepEnd time.Duration
+
+	// onEffect is nil unless the card is shared. There, one member's effect
+	// concerns the others, so their late timers are kept to be hurried.
+	onEffect func()
+	late     []*lateTimer
+}
+
+// A lateTimer was due at since, and fires a whole number of periods after that.
+type lateTimer struct {
+	since, period time.Duration
+	fire, cancel  func()
 }
 
 // beginSleep says that no step comes for d. Outside a sleep, every timer is on time.
@@ -37,7 +53,17 @@ func (c *sleepClock) beginSleep(d time.Duration) {
 	c.sleepEnd = c.lastEffect + d
 }
 
-func (c *sleepClock) noteEffect() { c.lastEffect = c.Elapsed() }
+func (c *sleepClock) noteEffect() {
+	if c.lastEffect = c.Elapsed(); c.onEffect == nil {
+		return
+	}
+	for _, t := range c.late {
+		t.cancel()
+		c.Clock.AfterFunc(t.period-(c.lastEffect-t.since)%t.period, t.fire)
+	}
+	c.late = c.late[:0]
+	c.onEffect()
+}
 
 // AfterFunc decides on a delay only once the timer is due. The engine sets each
 // timer from inside the one before, whose effect is not known until it returns.
@@ -46,12 +72,12 @@ func (c *sleepClock) AfterFunc(period time.Duration, f func()) (stop func()) {
 	cancel := c.Clock.AfterFunc(period, func() {
 		delay := c.delay(period)
 		if delay == 0 {
-			c.fire(f)
+			c.fire(f, period)
 			return
 		}
-		c.Clock.AfterFunc(delay, func() {
+		c.postpone(period, delay, func() {
 			if !stopped.Load() {
-				c.fire(f)
+				c.fire(f, period)
 			}
 		})
 	})
@@ -59,6 +85,19 @@ func (c *sleepClock) AfterFunc(period time.Duration, f func()) (stop func()) {
 		stopped.Store(true)
 		cancel()
 	}
+}
+
+func (c *sleepClock) postpone(period, delay time.Duration, fire func()) {
+	if c.onEffect == nil {
+		c.Clock.AfterFunc(delay, fire)
+		return
+	}
+	t := &lateTimer{since: c.Elapsed(), period: period, fire: fire}
+	c.late = append(c.late, t)
+	t.cancel = c.Clock.AfterFunc(delay, func() {
+		c.late = slices.DeleteFunc(c.late, func(other *lateTimer) bool { return other == t })
+		fire()
+	})
 }
 
 // delay is how much longer a timer that is due now should wait.
@@ -72,9 +111,10 @@ func (c *sleepClock) delay(period time.Duration) time.Duration {
 	return gap.Truncate(period) - period
 }
 
-func (c *sleepClock) fire(f func()) {
+func (c *sleepClock) fire(f func(), period time.Duration) {
 	before := c.totals()
-	if f(); c.totals() != before {
+	// On a shared card, demands and orders travel on timers that are due at once.
+	if f(); c.totals() != before || (period <= 0 && c.onEffect != nil) {
 		c.noteEffect()
 	}
 }
@@ -106,7 +146,7 @@ type watchedInstance struct {
 func (i *watchedInstance) Tick(pool *wire.Pool, answer *wire.Adjustment) (bool, error) {
 	decided, err := i.Instance.Tick(pool, answer)
 	if err != nil || *answer != i.answer || pool.HostHeld != i.hostHeld {
-		i.clock.noteEffect()
+		i.clock.lastEffect = i.clock.Elapsed() // onEffect would want the pool's lock, which is held
 	}
 	i.answer, i.hostHeld = *answer, pool.HostHeld
 	return decided, err

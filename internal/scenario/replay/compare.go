@@ -68,7 +68,13 @@ func (l *Library) Compare(ctx context.Context, t *trace.Trace, choices []trace.C
 }
 
 func (l *Library) run(ctx context.Context, t *trace.Trace, choice trace.Choice, options Options) (result *Result, err error) {
-	if options.Policy, err = l.Load(choice); err != nil {
+	if t.Arbiter != nil {
+		if options.Cast, err = l.Cast(t, choice, false); err != nil {
+			return nil, err
+		}
+		return Run(ctx, t, options)
+	}
+	if options.Policy, err = l.LoadForPool(choice); err != nil {
 		return nil, err
 	}
 	if result, err = Run(ctx, t, options); err == nil {

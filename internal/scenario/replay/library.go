@@ -16,6 +16,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/hostabi"
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
 	"github.com/gpupolicy/gpupolicy/policies"
 )
@@ -46,6 +47,22 @@ func (l *Library) load(choice trace.Choice) (*hostabi.Policy, error) {
 		}
 	}
 	return policy, err
+}
+
+// LoadForPool is Load, but refuses a policy that is only an arbiter's.
+func (l *Library) LoadForPool(choice trace.Choice) (engine.Policy, error) {
+	policy, err := l.Load(choice)
+	if err != nil {
+		return nil, err
+	}
+	if arbitrates(policy) && len(policy.Description().Hooks) == 1 {
+		return nil, invalid.Errorf("policy %s is for an arbiter, not a pool: it can take the place only of a scenario's share line", choice.Name)
+	}
+	return policy, nil
+}
+
+func arbitrates(policy *hostabi.Policy) bool {
+	return slices.Contains(policy.Description().Hooks, wire.HookArbitrate.String())
 }
 
 // Close ends every policy.
@@ -86,13 +103,13 @@ func Starting(t *trace.Trace) trace.Choice {
 
 // Swaps loads the policies of a trace's later policy lines, for Options.Swap.
 func (l *Library) Swaps(t *trace.Trace) func(trace.Choice) (engine.Policy, error) {
-	return func(choice trace.Choice) (engine.Policy, error) { return l.Load(locate(t, choice)) }
+	return func(choice trace.Choice) (engine.Policy, error) { return l.LoadForPool(locate(t, choice)) }
 }
 
 // locate takes a shipped policy's name in any case, and looks for a file beside the scenario first.
 func locate(t *trace.Trace, choice trace.Choice) trace.Choice {
 	beside := filepath.Join(filepath.Dir(t.Name), choice.Name)
-	if lower := strings.ToLower(choice.Name); slices.Contains(policies.Names(), lower) {
+	if lower := strings.ToLower(choice.Name); slices.Contains(policies.Names(), lower) || lower == policies.DefaultArbiter {
 		choice.Name = lower
 	} else if info, err := os.Stat(beside); err == nil && !info.IsDir() && !filepath.IsAbs(choice.Name) && filepath.Dir(t.Name) != "." {
 		choice.Name = beside
@@ -100,27 +117,44 @@ func locate(t *trace.Trace, choice trace.Choice) trace.Choice {
 	return choice
 }
 
-// Test checks a scenario. The override's name, if any, replaces the first
-// policy, and its settings go over that line's.
-func (l *Library) Test(ctx context.Context, t *trace.Trace, override trace.Choice) (*Result, error) {
-	choice := Starting(t)
+// replace gives a line's place to the override, whose settings go over the line's.
+// A policy of another name keeps only those of the line's settings that it has.
+func (l *Library) replace(line, override trace.Choice) (trace.Choice, error) {
 	if override.Name != "" {
-		choice.Name = override.Name
+		line.Name = override.Name
 		// Try all the line's settings before dropping any, because the new policy may require some of them.
-		if _, err := l.Load(choice.With(override.Settings)); err != nil {
+		if _, err := l.Load(line.With(override.Settings)); err != nil {
 			names, err := l.settingNames(override)
 			if err != nil {
-				return nil, err
+				return line, err
 			}
-			choice.Settings = only(choice.Settings, names)
+			line.Settings = only(line.Settings, names)
 		}
 	}
-	policy, err := l.Load(choice.With(override.Settings))
+	return line.With(override.Settings), nil
+}
+
+// Test checks a scenario. The override's name, if any, replaces the first
+// policy, and its settings go over that line's. Cast says which that is on a shared card.
+func (l *Library) Test(ctx context.Context, t *trace.Trace, override trace.Choice) (*Result, error) {
+	options := Options{Swap: l.Swaps(t), Test: true, Logger: l.Logger}
+	if t.Arbiter != nil {
+		var err error
+		if options.Cast, err = l.Cast(t, override, true); err != nil {
+			return nil, err
+		}
+		return Run(ctx, t, options)
+	}
+	choice, err := l.replace(Starting(t), override)
+	if err != nil {
+		return nil, err
+	}
+	options.Policy, err = l.LoadForPool(choice)
 	if err != nil && override.Name == "" && t.Policy != nil {
 		err = fmt.Errorf("%s: %w", t.Place(t.PolicyLine), err)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return Run(ctx, t, Options{Policy: policy, Swap: l.Swaps(t), Test: true, Logger: l.Logger})
+	return Run(ctx, t, options)
 }

@@ -23,6 +23,8 @@ type player struct {
 	device int
 	clock  *sleepClock
 	result *Result
+	// team is nil unless the card is shared. It then keeps the time.
+	team *team
 
 	// program is nil for a trace with neither a gate nor work.
 	program *simgpu.Program
@@ -89,7 +91,7 @@ func (p *player) play(step *trace.Step) error {
 		size := min(step.Size, p.charged) // a charge may have been refused
 		p.engine.Discharge(p.device, size)
 		p.charged -= size
-	case trace.Held:
+	case trace.Held, trace.Switch, trace.Exit, trace.SwapArbiter: // the last three are a team's
 	}
 	return nil
 }

@@ -22,6 +22,8 @@ type Options struct {
 	Policy engine.Policy
 	// Swap loads the policy of a later policy line. Nil ignores those lines.
 	Swap func(trace.Choice) (engine.Policy, error)
+	// Cast takes the place of Policy for a scenario that shares its card. Library.Cast fills it in.
+	Cast *Cast
 
 	// CUDA is a real device's ordinal. Nil means the simulator.
 	CUDA *int
@@ -47,7 +49,9 @@ type Options struct {
 	Progress func(done, total int64)
 	Logger   hclog.Logger
 
-	record func(alloc.Card) alloc.Recorder // for tests
+	// For tests.
+	record func(alloc.Card) alloc.Recorder
+	audit  func(*team) // called after each step and effect on a shared card
 }
 
 // Result is the outcome of a replay. Memory is in bytes.
@@ -88,6 +92,9 @@ type Result struct {
 	Verified uint64 `json:"verified_blocks,omitempty"`
 	NVML     *NVML  `json:"nvml,omitempty"`
 
+	// Sharing is nil unless the scenario shares its card. Policy is then the arbiter's, and the figures above are of all processes together.
+	*Sharing
+
 	// Checked counts the expectations of a Test, and Failures lists what went against the scenario.
 	Checked  int      `json:"-"`
 	Failures []string `json:"-"`
@@ -108,6 +115,9 @@ const progressSteps = 1024
 // Run replays a trace. A refused request is a result, not an error. An error
 // that is the trace's or an option's fault matches invalid.Err.
 func Run(ctx context.Context, t *trace.Trace, options Options) (*Result, error) {
+	if t.Arbiter != nil {
+		return runTeam(ctx, t, options)
+	}
 	result := &Result{Policy: options.Policy.Name()}
 	on, err := openCard(t, options, result)
 	if err != nil {
@@ -117,34 +127,14 @@ func Run(ctx context.Context, t *trace.Trace, options Options) (*Result, error) 
 }
 
 func runOn(ctx context.Context, on card, t *trace.Trace, options Options, result *Result) (*Result, error) {
-	p := &player{Options: options, ctx: ctx, trace: t, card: on, result: result, streams: map[uint64]engine.Stream{}}
-	p.device = on.ordinal()
-	p.clock = &sleepClock{Clock: on.clock(), totals: func() engine.Totals { return p.engine.Totals(p.device) }}
 	if options.Timeline {
 		result.Timeline = newTimeline(t)
 	}
-	setup := engine.Options{
-		Driver: on.driver(), Clock: p.clock, Policy: watchedPolicy{options.Policy, p.clock}, Logger: options.Logger,
-		Exclusive: options.Exclusive || t.Exclusive, Strict: options.Test,
-	}
-	if options.Limit != nil {
-		setup.Limit = *options.Limit
-	}
-	if options.Explain != nil {
-		setup.Explain = func(decision engine.Decision) { options.Explain(p.place(), decision) }
-	}
-	wiring := alloc.Wiring{Alternatives: settings.Alternatives, Record: options.record}
-	if t.Gated || t.Works {
-		p.program, p.exclusive = on.program(), setup.Exclusive
-	}
-	if t.Gated {
-		wiring.Gate = p.program.Gate()
-	}
-	var err error
-	if p.engine, err = alloc.New(setup, wiring); err != nil {
+	p := &player{Options: options, ctx: ctx, trace: t, card: on, result: result}
+	if err := p.startEngine(&lull{}, nil); err != nil {
 		return nil, errors.Join(err, on.close())
 	}
-	err = p.playAll()
+	err := p.playAll()
 	if closeErr := errors.Join(p.engine.Close(), on.close()); err == nil {
 		err = closeErr
 	}
@@ -154,13 +144,43 @@ func runOn(ctx context.Context, on card, t *trace.Trace, options Options, result
 	return result, nil
 }
 
+// startEngine gives the player its clock and its engine. The arbiter is nil unless the card is shared.
+func (p *player) startEngine(quiet *lull, arbiter alloc.Arbiter) (err error) {
+	p.device, p.streams = p.card.ordinal(), map[uint64]engine.Stream{}
+	p.clock = &sleepClock{Clock: p.card.clock(), totals: func() engine.Totals { return p.engine.Totals(p.device) }, lull: quiet}
+	setup := engine.Options{
+		Driver: p.card.driver(), Clock: p.clock, Policy: watchedPolicy{p.Policy, p.clock}, Logger: p.Logger,
+		Exclusive: p.Exclusive || p.trace.Exclusive, Strict: p.Test,
+	}
+	if p.Limit != nil {
+		setup.Limit = *p.Limit
+	}
+	if p.Explain != nil {
+		setup.Explain = func(decision engine.Decision) { p.Explain(p.place(), decision) }
+	}
+	wiring := alloc.Wiring{Alternatives: settings.Alternatives, Record: p.record, Arbiter: arbiter}
+	if p.trace.Gated || p.trace.Works {
+		p.program, p.exclusive = p.card.program(), setup.Exclusive
+	}
+	if p.trace.Gated {
+		wiring.Gate = p.program.Gate()
+	}
+	p.engine, err = alloc.New(setup, wiring)
+	return err
+}
+
+// report tells Progress how far a replay has come, and returns the error of a context that has ended.
+func (o *Options) report(ctx context.Context, played, total int64) error {
+	if o.Progress != nil {
+		o.Progress(played, total)
+	}
+	return ctx.Err()
+}
+
 func (p *player) playAll() error {
 	err := p.trace.Walk(func(step *trace.Step) error {
 		if p.line = step.Line; p.played%progressSteps == 0 {
-			if p.Progress != nil {
-				p.Progress(p.played, p.trace.Steps)
-			}
-			if err := p.ctx.Err(); err != nil {
+			if err := p.report(p.ctx, p.played, p.trace.Steps); err != nil {
 				return err
 			}
 		}

@@ -66,20 +66,27 @@ func (p *player) join(planned time.Duration) error {
 
 // await fires one timer after another until a call that waits at the gate is through.
 func (p *player) await(through func() bool) error {
+	if p.team != nil {
+		return p.team.await(through)
+	}
 	p.clock.beginSleep(0) // the wait may end at any timer, so none is late
 	for end := p.clock.Elapsed() + longestWait; !through(); {
 		if err := p.ctx.Err(); err != nil {
 			return err
 		}
 		if !p.clock.AdvanceToTimer(end) {
-			err := fmt.Errorf("the work would never be done: it has waited at the gate for %v hours", longestWait.Hours())
-			if p.Test {
-				return p.stop("%v", err)
-			}
-			return err
+			return p.neverDone()
 		}
 	}
 	return nil
+}
+
+func (p *player) neverDone() error {
+	err := fmt.Errorf("the work would never be done: it has waited at the gate for %v hours", longestWait.Hours())
+	if p.Test {
+		return p.stop("%v", err)
+	}
+	return err
 }
 
 // passGate reports whether the replayer is to queue work of its own on a block, and if so takes that through the gate.

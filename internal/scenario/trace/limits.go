@@ -22,6 +22,7 @@ const (
 	maxSideEntries = 1 << 20 // distinct names, and policy, limit and expect lines, and work lines with names or a kernel
 	maxWorkNames   = 1 << 20 // in all work lines together
 	maxStreams     = 1 << 16 // at one time
+	maxProcesses   = 256     // in all; each has a sandbox of its own
 	maxSites       = 1 << 16 // later source lines are shown as unknown
 	maxEvents      = 1 << 25 // of a profiler trace, which must be sorted
 	// Virtual time is not free: a replay runs every tick of a policy whose ticks have an effect.

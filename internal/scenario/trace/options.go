@@ -18,6 +18,14 @@ func (r *scenarioReader) require(step *Step, option string) {
 }
 
 func (r *scenarioReader) readOptions(step *Step, allowed ...string) {
+	r.eachOption(allowed, func(key string) { r.readOption(step, key) })
+	if step.Evictable && step.Graph != 0 {
+		r.fail("a graph's memory cannot be evictable")
+	}
+}
+
+// eachOption checks the keys of the rest of the line. Read takes the value of each.
+func (r *scenarioReader) eachOption(allowed []string, read func(key string)) {
 	var seen uint
 	for r.more() {
 		key, hasValue := r.key()
@@ -35,10 +43,7 @@ func (r *scenarioReader) readOptions(step *Step, allowed ...string) {
 			r.fail("%s needs a value, after an =", key)
 		}
 		seen |= 1 << i
-		r.readOption(step, key)
-	}
-	if step.Evictable && step.Graph != 0 {
-		r.fail("a graph's memory cannot be evictable")
+		read(key)
 	}
 }
 

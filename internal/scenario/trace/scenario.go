@@ -19,7 +19,7 @@ const scenarioVersion = 1
 var stepNames = []string{
 	"scenario", "recording", "end", "exclusive", "device", "context", "limit", "policy", "outside", "alloc", "refused",
 	"use", "free", "pin", "unpin", "touch", "sleep", "trim", "pause", "resume", "expect", "done", "capture", "release",
-	"charge", "discharge", "gate", "work", "join", "export",
+	"charge", "discharge", "gate", "work", "join", "export", "share", "process", "exit",
 }
 
 type scenarioReader struct {
@@ -27,16 +27,31 @@ type scenarioReader struct {
 	trace *Trace
 	line  int
 
-	blocks     map[string]namedBlock
-	numbers    blockNumbers
+	*program                       // of the process whose steps are being read
+	programs   map[string]*program // by name, once there is a share line
 	liveBlocks uint64
-	streams    map[uint64]bool
-	captures   int
+	workNames  int
+	// firstOwnLine is that of the first step that only a process can take, or 0.
+	firstOwnLine int
+
+	begun, recording, ended bool
+}
+
+// A program is what the reader keeps of one process.
+type program struct {
+	index    int // in Trace.Processes, or -1
+	blocks   map[string]namedBlock
+	numbers  blockNumbers
+	streams  map[uint64]bool
+	captures int
 	// workEnds is when the work so far is done if no kernel ever waits, as a Trace.Duration.
 	workEnds  time.Duration
-	workNames int
+	allocated bool
+	exitLine  int
+}
 
-	begun, allocated, recording, ended bool
+func newProgram(index int) *program {
+	return &program{index: index, blocks: map[string]namedBlock{}, streams: map[uint64]bool{}}
 }
 
 type namedBlock struct {
@@ -46,7 +61,7 @@ type namedBlock struct {
 }
 
 func readScenario(t *Trace, content *bufio.Reader) error {
-	r := scenarioReader{trace: t, blocks: map[string]namedBlock{}, streams: map[uint64]bool{}}
+	r := scenarioReader{trace: t, program: newProgram(-1)}
 	lines := lineReader{from: content}
 	for {
 		line, err := lines.next()
@@ -57,6 +72,8 @@ func readScenario(t *Trace, content *bufio.Reader) error {
 			return nil
 		case errors.Is(err, io.EOF) && !r.begun:
 			return errors.New("the scenario has no steps")
+		case errors.Is(err, io.EOF) && t.Arbiter != nil && len(t.Processes) == 0:
+			return &lineError{t.ArbiterLine, errors.New("nobody shares the card: add a process line, as in: process server")}
 		case errors.Is(err, io.EOF), r.ended && errors.Is(err, errTruncated):
 			return nil
 		case err != nil:
@@ -85,21 +102,29 @@ func (r *scenarioReader) readLine() {
 	if r.ended {
 		r.fail("nothing may follow end")
 	}
+	r.checkOwner(name)
 	step := Step{Line: r.line}
 	switch name {
 	case "scenario", "recording", "end", "exclusive", "gate", "device", "context":
 		r.readDeclaration(name)
 		return
 	case "policy":
-		step.Kind, step.Policy = Swap, r.readChoice()
-		if r.trace.Policy == nil {
-			r.trace.Policy, r.trace.PolicyLine = step.Policy, r.line
+		if step.Kind, step.Policy = Swap, r.readChoice(); r.startWith(step.Policy) {
 			return
 		}
+	case "share":
+		if step.Kind, step.Policy = SwapArbiter, r.readChoice(); r.trace.Arbiter == nil {
+			r.beginSharing(step.Policy)
+			return
+		}
+	case "process":
+		r.readProcess(&step)
+	case "exit":
+		r.readExit(&step)
 	case "alloc":
 		r.readAlloc(&step)
 	case "refused":
-		step.Kind, step.Count, step.Size, r.allocated = Refused, 1, r.size(), true
+		step.Kind, step.Count, step.Size = Refused, 1, r.size()
 		r.readOptions(&step, "stream", "client", "tag", "evictable", "graph")
 	case "use":
 		r.readBlock(&step, Use)
@@ -125,6 +150,7 @@ func (r *scenarioReader) readLine() {
 		r.readPoolStep(name, &step)
 	}
 	if r.err == nil {
+		r.allocated = r.allocated || step.Kind == Alloc || step.Kind == Refused || step.Kind == Charge
 		r.check(r.trace.add(step))
 	}
 }
@@ -144,7 +170,7 @@ func (r *scenarioReader) readPoolStep(name string, step *Step) {
 	case "outside":
 		step.Kind, step.Size = Outside, r.size()
 	case "charge":
-		step.Kind, step.Size, r.allocated = Charge, r.size(), true
+		step.Kind, step.Size = Charge, r.size()
 	case "discharge":
 		step.Kind, step.Size = Discharge, r.size()
 	case "trim":
@@ -190,7 +216,11 @@ func (r *scenarioReader) unknownStep(name string) {
 
 // readDeclaration reads the lines that describe the whole scenario.
 func (r *scenarioReader) readDeclaration(name string) {
-	if r.allocated && name != "end" {
+	switch {
+	case name == "end":
+	case len(r.trace.Processes) > 0:
+		r.fail("%s must come before the first process", name)
+	case r.allocated:
 		r.fail("%s must come before the first alloc", name)
 	}
 	switch card := &r.trace.Card; name {
@@ -221,6 +251,20 @@ func (r *scenarioReader) readDeclaration(name string) {
 	}
 }
 
+// startWith reports whether a policy line names the policy to start with, and is no swap.
+func (r *scenarioReader) startWith(choice *Choice) bool {
+	first, line := &r.trace.Policy, &r.trace.PolicyLine
+	if r.index >= 0 {
+		process := &r.trace.Processes[r.index]
+		first, line = &process.Policy, &process.PolicyLine
+	}
+	if *first != nil || r.index >= 0 && r.allocated {
+		return false
+	}
+	*first, *line = choice, r.line
+	return true
+}
+
 func (r *scenarioReader) readChoice() *Choice {
 	choice := &Choice{Name: r.text("the policy's name"), Settings: map[string]string{}}
 	for r.more() {
@@ -245,7 +289,7 @@ func (r *scenarioReader) readAlloc(step *Step) {
 	if r.err == nil && !r.more() {
 		r.fail("alloc needs a name and a size, as in: alloc weights 2GiB")
 	}
-	step.Kind, step.Count, step.Size, r.allocated = Alloc, 1, r.size(), true
+	step.Kind, step.Count, step.Size = Alloc, 1, r.size()
 	r.readOptions(step, "stream", "client", "tag", "count", "evictable", "fails", "graph")
 	if overflow, _ := bits.Mul64(step.Size, uint64(step.Count)); overflow != 0 {
 		r.fail("%d blocks of that size overflow 64 bits", step.Count)

@@ -39,6 +39,9 @@ const (
 	Work                     // Duration, Kernels
 	Join                     // Duration: how long it takes if no kernel ever waits
 	Export                   // Block
+	Switch                   // Block: the index in Trace.Processes of the process that the next steps belong to
+	Exit                     //
+	SwapArbiter              // Policy
 )
 
 // A Step is one thing that the program did.

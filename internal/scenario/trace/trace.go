@@ -51,6 +51,11 @@ type Trace struct {
 	Exclusive  bool
 	Policy     *Choice
 	PolicyLine int
+	// Arbiter is the policy of the first share line, or nil if the steps are those of one process.
+	Arbiter     *Choice
+	ArbiterLine int
+	// Processes are the members of a scenario that has an Arbiter, in the order in which they start.
+	Processes []Process
 	// Gated is set when the program's GPU work passes a gate, and Works when some step runs kernels.
 	Gated, Works bool
 	// Pauses is set when some step moves live data whatever the policy says.
