@@ -8,6 +8,7 @@ import (
 const (
 	frozenScenario = "../../../testdata/scenarios/format/version-1.scenario"
 	gateScenario   = "../../../testdata/scenarios/format/version-1-gate.scenario"
+	shareScenario  = "../../../testdata/scenarios/format/version-1-share.scenario"
 )
 
 func TestVersion1ReadsAsItAlwaysDid(t *testing.T) {
@@ -33,7 +34,7 @@ func TestVersion1ReadsAsItAlwaysDid(t *testing.T) {
 		"pause", "expect #0 on host", "expect host >= 1610612736", "resume", "expect #0 on device", "expect host == 0",
 		"free #1", "free #0", "sleep 1m30s", "trim", "expect held == 0")
 	for _, name := range stepNames {
-		if !strings.Contains(content+file(t, gateScenario), "\n"+name) {
+		if !strings.Contains(content+file(t, gateScenario)+file(t, shareScenario), "\n"+name) {
 			t.Errorf("no frozen scenario has the step %s", name)
 		}
 	}
