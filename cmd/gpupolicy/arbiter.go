@@ -30,7 +30,7 @@ the members rejoin. It makes no CUDA context.`,
   gpupolicy arbiter --dir /run/gpupolicy --group video --max-priority 1 --max-guarantee 25%`,
 		Args: cobra.NoArgs,
 	}
-	policy, set := policyFlag(cmd), setFlag(cmd)
+	policy, set := policyFlagWith(cmd, completeArbiterPolicy), setFlag(cmd)
 	folder := cmd.Flags().String("dir", "", "the `folder` of its socket (default: "+sharing.EnvFolder+", or one of this user's own)")
 	group := cmd.Flags().String("group", "", "let the users of this `group` join, by name or number")
 	var priority priorityValue

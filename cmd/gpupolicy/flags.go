@@ -42,9 +42,11 @@ func (s *switchValue) String() string { return strconv.FormatBool(bool(*s)) }
 func (*switchValue) Type() string     { return "bool" }
 
 // policyFlag adds --policy. Its value is empty when it was not given.
-func policyFlag(cmd *cobra.Command) *string {
+func policyFlag(cmd *cobra.Command) *string { return policyFlagWith(cmd, completePolicy) }
+
+func policyFlagWith(cmd *cobra.Command, complete cobra.CompletionFunc) *string {
 	policy := cmd.Flags().String("policy", "", "a shipped policy's `name`, or a .wasm file")
-	completeFlag(cmd, "policy", completePolicy)
+	completeFlag(cmd, "policy", complete)
 	return policy
 }
 
@@ -79,10 +81,18 @@ func completeFlag(cmd *cobra.Command, name string, complete cobra.CompletionFunc
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(name, complete)) // fails only for a flag that does not exist
 }
 
-// completePolicy offers the shipped policies, and files once none of them fits.
 func completePolicy(_ *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return shippedOrFiles(typed, policies.Names()...)
+}
+
+func completeArbiterPolicy(_ *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return shippedOrFiles(typed, policies.DefaultArbiter)
+}
+
+// shippedOrFiles offers the shipped policies, and files once none of them fits.
+func shippedOrFiles(typed string, shipped ...string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	var names []cobra.Completion
-	for _, name := range policies.Names() {
+	for _, name := range shipped {
 		if strings.HasPrefix(name, typed) {
 			names = append(names, name)
 		}

@@ -37,6 +37,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("ROOT", root)
 			env.Setenv("XDG_CACHE_HOME", cache)
+			env.Setenv("GPUPOLICY_SHARE_DIR", filepath.Join(env.WorkDir, "share"))
 			env.Setenv("GORACE", os.Getenv("GORACE")+" atexit_sleep_ms=0")
 			for _, setup := range scriptSetups {
 				if err := setup(env); err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/ops/control"
+	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 )
 
 // statusNames is how many clients, and how many tags, the text shows.
@@ -21,15 +22,22 @@ func init() { addCommand(groupOperate, newStatusCommand()) }
 
 func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "status PID",
+		Use:   "status PID|arbiter",
 		Short: "Show one process's settings, memory, last decisions and last errors",
+		Long: `Show one process's settings, memory, last decisions and last errors.
+
+"status arbiter" shows who has each shared card, who waits, for how long and why.`,
 		Example: `  gpupolicy status 4242
-  gpupolicy status 4242 --json`,
+  gpupolicy status 4242 --json
+  gpupolicy status arbiter`,
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: completePID,
+		ValidArgsFunction: completePIDOrArbiter,
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if args[0] == arbiterWord {
+			return showArbiter(cmd, *asJSON)
+		}
 		pools, err := poolsOf(args[0])
 		if err != nil {
 			return err
@@ -79,18 +87,32 @@ func statusPage(outcome control.Outcome) string {
 	}
 	t.section(fmt.Sprintf("%v: %s", outcome.Endpoint, status.Command))
 
-	t.row("NAME", "VALUE", "FROM")
-	for _, entry := range status.Settings {
-		t.row(entry.Name, entry.Value, entry.From)
-	}
-	t.section("settings")
-
+	t.settings(status.Settings)
 	for _, device := range status.Devices {
 		t.memory(device)
 		t.names(device)
 		t.history(device)
 	}
 	return t.String()
+}
+
+func (t *statusText) settings(entries []settings.Entry) {
+	t.row("NAME", "VALUE", "FROM")
+	for _, entry := range entries {
+		t.row(entry.Name, entry.Value, entry.From)
+	}
+	t.section("settings")
+}
+
+// quote is a section of text that has lines, or nothing for none.
+func (t *statusText) quote(heading, text string) {
+	if text == "" {
+		return
+	}
+	for line := range strings.Lines(plainLines(text)) {
+		t.row(strings.TrimSuffix(line, "\n"))
+	}
+	t.section(heading)
 }
 
 func (t *statusText) memory(d control.Device) {
@@ -160,12 +182,7 @@ func (t *statusText) history(d control.Device) {
 		t.section(fmt.Sprintf("gpu %d: last decisions, by time since the pool opened", d.Device))
 	}
 	for _, last := range [][2]string{{"last fault", d.LastFault}, {"last gate failure", d.LastGateFailure}, {"last out-of-memory report", d.LastRefusal}} {
-		if last[1] != "" {
-			for line := range strings.Lines(plainLines(last[1])) {
-				t.row(strings.TrimSuffix(line, "\n"))
-			}
-			t.section(fmt.Sprintf("gpu %d: %s", d.Device, last[0]))
-		}
+		t.quote(fmt.Sprintf("gpu %d: %s", d.Device, last[0]), last[1])
 	}
 }
 

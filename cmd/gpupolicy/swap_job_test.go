@@ -21,6 +21,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/gpu/cudriver"
 	"github.com/gpupolicy/gpupolicy/internal/gpu/verify"
 	"github.com/gpupolicy/gpupolicy/internal/ops/control"
+	"github.com/gpupolicy/gpupolicy/internal/ops/sharing"
 	"github.com/gpupolicy/gpupolicy/internal/testing/fakecuda"
 )
 
@@ -175,6 +176,7 @@ func (j *job) check() error {
 type operator struct {
 	*testing.T
 	folder string
+	share  string // the arbiter's
 	env    []string
 }
 
@@ -185,13 +187,14 @@ func newOperator(t *testing.T) operator {
 	if err != nil {
 		t.Fatal(err)
 	}
-	o := operator{T: t, folder: t.TempDir()}
+	o := operator{T: t, folder: t.TempDir(), share: t.TempDir()}
 	for _, variable := range os.Environ() {
 		if !strings.HasPrefix(variable, "GPUPOLICY_") {
 			o.env = append(o.env, variable)
 		}
 	}
-	o.env = append(o.env, control.EnvFolder+"="+o.folder, "LD_LIBRARY_PATH="+driver, "FAKE_CUDA_MEMORY=2GiB", "GORACE=atexit_sleep_ms=0")
+	o.env = append(o.env, control.EnvFolder+"="+o.folder, sharing.EnvFolder+"="+o.share)
+	o.env = append(o.env, "LD_LIBRARY_PATH="+driver, "FAKE_CUDA_MEMORY=2GiB", "GORACE=atexit_sleep_ms=0")
 	return o
 }
 

@@ -3,6 +3,7 @@ package sharing
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
+	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 	"github.com/gpupolicy/gpupolicy/policies"
 )
 
@@ -25,6 +27,23 @@ type Choice struct {
 // IsShipped reports whether an arbiter has a policy of that name itself.
 func IsShipped(name string) bool { return name == policies.DefaultArbiter }
 
+// Prepare checks a choice that is meant for a running arbiter. It returns the file's bytes, or nil for a shipped policy.
+func Prepare(choice Choice, log hclog.Logger) (module []byte, err error) {
+	if choice.Name == "" {
+		return nil, invalid.Errorf("no policy is named: give %s, or a .wasm file", policies.DefaultArbiter)
+	}
+	if !IsShipped(choice.Name) {
+		if choice.module, err = policies.Read(choice.Name); err != nil {
+			return nil, invalid.Input(err)
+		}
+	}
+	l, err := load(choice, log)
+	if err != nil {
+		return nil, err
+	}
+	return choice.module, l.policy.Close()
+}
+
 type loaded struct {
 	policy   *hostabi.Policy
 	settings []settings.Entry
@@ -39,6 +58,11 @@ func load(choice Choice, log hclog.Logger) (l loaded, err error) {
 	}
 	if l.policy, err = hostabi.Load(module, hostabi.Options{Settings: choice.Set, Logger: log}); err != nil {
 		return l, fmt.Errorf("policy %s: %w", units.Plain(name), err)
+	}
+	if !slices.Contains(l.policy.Description().Hooks, wire.HookArbitrate.Names()[0]) {
+		_ = l.policy.Close() // it never served
+		return l, invalid.Errorf("policy %s has no arbitrate hook, so it is for a pool: an arbiter takes %s, or one that `gpupolicy new DIR --arbiter` starts",
+			units.Plain(name), policies.DefaultArbiter)
 	}
 	l.settings = []settings.Entry{}
 	for _, declared := range l.policy.Description().Settings {
