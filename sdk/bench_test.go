@@ -19,7 +19,7 @@ func BenchmarkGrow(b *testing.B) {
 		b.Run(string(language), func(b *testing.B) {
 			g := testGuest{toolchain: language != scaffold.Go, module: func() ([]byte, error) {
 				dir := filepath.Join(b.TempDir(), "steps")
-				if _, err := scaffold.New(dir, language); err != nil {
+				if _, err := scaffold.New(dir, language, scaffold.ForPool); err != nil {
 					return nil, err
 				}
 				return scaffold.Build(b.Context(), dir, b.Output())

@@ -18,12 +18,15 @@ func newNewCommand() *cobra.Command {
 		Use:   "new DIR",
 		Short: "Start a policy in Go, Rust or C",
 		Long: `Write a working policy into a new or empty folder, with a scenario, a README and
-its own copy of the SDK, so that it builds with no network. It is named after the folder.`,
-		Example: "  gpupolicy new chunky --lang go",
+its own copy of the SDK, so that it builds with no network. It is named after the folder.
+
+The policy is for a program's own pool, or with --arbiter for the arbiter of a shared card.`,
+		Example: "  gpupolicy new chunky --lang go\n  gpupolicy new equal --arbiter",
 		Args:    cobra.ExactArgs(1),
 	}
 	lang := cmd.Flags().String("lang", string(scaffold.Go), "the `language`: go, rust or c")
 	completeFlag(cmd, "lang", cobra.FixedCompletions(scaffold.Languages, cobra.ShellCompDirectiveNoFileComp))
+	forArbiter := cmd.Flags().Bool("arbiter", false, "start a policy that says who has how much of a shared card")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		dir, name := args[0], scaffold.Name(args[0])
@@ -31,12 +34,16 @@ its own copy of the SDK, so that it builds with no network. It is named after th
 		if err != nil {
 			return badInput(fmt.Errorf("--lang: %w", err))
 		}
-		files, err := scaffold.New(dir, language)
+		kind := scaffold.ForPool
+		if *forArbiter {
+			kind = scaffold.ForArbiter
+		}
+		files, err := scaffold.New(dir, language, kind)
 		if err != nil {
 			return scaffoldError(err)
 		}
 		if *asJSON {
-			return printJSON(cmd, map[string]any{"name": name, "language": language, "dir": dir, "files": files})
+			return printJSON(cmd, map[string]any{"name": name, "language": language, "kind": kind, "dir": dir, "files": files})
 		}
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), `Wrote the policy %[1]s: %[2]s and sdk/. Next:
 

@@ -17,7 +17,17 @@ import (
 	"github.com/gpupolicy/gpupolicy/sdk"
 )
 
-// Every template ends in .tmpl, so that Go's tools pass over the Go ones.
+// A Kind says whom a policy advises.
+type Kind string
+
+// The kinds, as their folders of templates are called.
+const (
+	ForPool    Kind = "pool"
+	ForArbiter Kind = "arbiter"
+)
+
+// The templates are filed by kind, or "any", and then by language, or "common".
+// Each ends in .tmpl, so that Go's tools pass over the Go ones.
 //
 //go:embed all:templates
 var templates embed.FS
@@ -33,11 +43,11 @@ type files map[string][]byte
 
 // New writes a working policy into dir, with a scenario, a README and a copy of
 // the SDK. It overwrites nothing. It returns the files other than the SDK's.
-func New(dir string, language Language) ([]string, error) {
+func New(dir string, language Language, kind Kind) ([]string, error) {
 	if err := checkVacant(dir); err != nil {
 		return nil, err
 	}
-	project, err := render(Name(dir), language)
+	project, err := render(Name(dir), language, kind)
 	if err != nil {
 		return nil, err
 	}
@@ -74,10 +84,12 @@ func checkVacant(dir string) error {
 	return nil
 }
 
-func render(name string, language Language) (files, error) {
+func render(name string, language Language, kind Kind) (files, error) {
 	project := files{}
-	values := map[string]string{"Name": name, "Language": string(language)}
-	for _, folder := range []string{"common", string(language)} {
+	values := map[string]string{"Name": name, "Language": string(language), "Kind": string(kind)}
+	for _, folder := range []string{
+		"any/common", path.Join("any", string(language)), path.Join(string(kind), "common"), path.Join(string(kind), string(language)),
+	} {
 		found, err := readTree(templates, path.Join("templates", folder))
 		if err != nil {
 			return nil, err

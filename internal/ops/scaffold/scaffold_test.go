@@ -27,7 +27,7 @@ func TestNewLeavesTheUsersFilesAlone(t *testing.T) {
 	if err := (files{".gitignore": []byte("mine"), ".git/HEAD": nil}).write(dir); err != nil {
 		t.Fatal(err)
 	}
-	written, err := New(dir, C)
+	written, err := New(dir, C, ForPool)
 	if err != nil || slices.Contains(written, ".gitignore") {
 		t.Fatalf("wrote %v, %v", written, err)
 	}
@@ -36,7 +36,7 @@ func TestNewLeavesTheUsersFilesAlone(t *testing.T) {
 	}
 	for _, taken := range []string{dir, filepath.Join(dir, "policy.c"), ""} {
 		var input *InputError
-		if _, err := New(taken, Go); !errors.As(err, &input) {
+		if _, err := New(taken, Go, ForPool); !errors.As(err, &input) {
 			t.Errorf("New(%q): got %v", taken, err)
 		}
 	}
@@ -62,7 +62,7 @@ func TestBuildNamesWhatToInstall(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if _, err := New(dir, test.language); err != nil {
+		if _, err := New(dir, test.language, ForPool); err != nil {
 			t.Fatal(err)
 		}
 		var missing *MissingToolError
