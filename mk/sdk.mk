@@ -30,7 +30,7 @@ rust-toolchain:
 
 # The C compiler's warnings are errors wherever test-sdks builds C.
 lint-sdks: sdk-toolchains
-	GOOS=wasip1 GOARCH=wasm go vet ./sdk ./examples/policies/budget ./examples/policies/offload
+	GOOS=wasip1 GOARCH=wasm go vet ./sdk ./examples/policies/budget ./examples/policies/offload ./examples/policies/quotas
 	set -e; for crate in $(SDK_CRATES); do \
 		$(SDK_ENV) cargo fmt --check --manifest-path $$crate/Cargo.toml; \
 		$(SDK_ENV) cargo clippy -q --all-targets --manifest-path $$crate/Cargo.toml -- -D warnings; \
