@@ -18,8 +18,12 @@ var (
 
 func init() {
 	sdk.Register(sdk.Policy{
-		Name:      "fairshare",
-		Help:      "sharing: whoever works has the card, the longest idle gives way, and the busy take turns",
+		Name: "fairshare",
+		Help: "whoever works has the card, the longest idle gives way, and the busy take turns",
+		Init: func(sdk.Capabilities) error {
+			forget()
+			return nil
+		},
 		Arbitrate: arbitrate,
 	})
 }

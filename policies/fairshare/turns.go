@@ -17,13 +17,14 @@ type job struct {
 	priority int64
 	idle     time.Duration // the least of its members'
 	waiting  bool
-	lacking  uint64 // what its members need beyond what they hold
+	// lacking is what its members need beyond what they hold, and onHost the part of that which is data to copy.
+	lacking, onHost uint64
 
 	standing standing
 	since    time.Duration // when it came to its standing
-	// toBring is what it lacked when its turn was called, and turnEnds when that is over.
-	toBring  uint64
-	turnEnds time.Duration
+	// toBring and toCopy are lacking and onHost as its turn was called, and turnEnds is when that is over.
+	toBring, toCopy uint64
+	turnEnds        time.Duration
 }
 
 // A standing is a job's place in line among those of its priority: the lower is served first.
@@ -37,7 +38,7 @@ const (
 	resting  // it is idle
 )
 
-var known = map[uint64]*job{}
+var known map[uint64]*job
 
 // lineUp brings the jobs up to date, and sorts them. The last order is nearly right, which makes that quick.
 func (r *round) lineUp() {
@@ -64,12 +65,15 @@ func (r *round) lineUp() {
 
 // gather reads the job's members, which start at first, and returns where they end.
 func (j *job) gather(members []sdk.Member, first int) int {
-	j.present, j.first, j.waiting, j.lacking = true, first, false, 0
+	j.present, j.first, j.waiting, j.lacking, j.onHost = true, first, false, 0, 0
 	j.priority, j.idle = members[first].Priority, members[first].Idle
 	for j.end = first; j.end < len(members) && members[j.end].Job == j.number; j.end++ {
 		m := &members[j.end]
 		j.priority, j.idle = max(j.priority, m.Priority), min(j.idle, m.Idle)
 		j.waiting, j.lacking = j.waiting || m.Waiting, j.lacking+above(m.Need, m.Held)
+		if m.Waiting {
+			j.onHost += min(above(m.Need, m.Held), above(m.Data-m.Wanted, onCard(m)))
+		}
 	}
 	return j.end
 }
@@ -83,14 +87,19 @@ func (r *round) advance(j *job) {
 	if j.standing == resting {
 		become(queued)
 	}
-	if j.standing == arriving && !j.waiting {
-		notePace(j.toBring, r.Now-j.since)
+	if j.standing == arriving && (!j.waiting || r.Now >= j.arrivesBy()) {
+		notePace(j.toCopy, r.Now-j.since)
 		j.turnEnds = r.Now + max(turn.Get(), switchesATurn*switchTime(j.toBring))
 		j.standing = inTurn
 	}
 	if j.standing == inTurn && r.Now >= j.turnEnds {
 		j.standing = overtime
 	}
+}
+
+// arrivesBy is when a turn starts even though the job still waits. It allows twice the time that making host pages takes.
+func (j *job) arrivesBy() time.Duration {
+	return j.since + turn.Get() + time.Duration(j.toBring/sdk.GiB)*time.Second
 }
 
 func ahead(a, b *job) int {
@@ -124,7 +133,7 @@ func (r *round) chooseRunners() {
 			j.standing, j.since = overtime, r.Now
 			r.grantNeed(j)
 		default:
-			j.standing, j.since, j.toBring = arriving, r.Now, j.lacking
+			j.standing, j.since, j.toBring, j.toCopy = arriving, r.Now, j.lacking, j.onHost
 			r.advance(j)
 			r.grantNeed(j)
 		}
@@ -132,6 +141,8 @@ func (r *round) chooseRunners() {
 	for _, j := range r.jobs {
 		if j.standing == inTurn && anyQueued {
 			r.askAgainIn(j.turnEnds - r.Now)
+		} else if j.standing == arriving && anyQueued {
+			r.askAgainIn(j.arrivesBy() - r.Now)
 		}
 		if j.standing != resting && j.idle > 0 {
 			r.askAgainIn(idle.Get() - j.idle)
@@ -156,10 +167,12 @@ func (r *round) jumpsTheLine(j *job) bool {
 const switchesATurn = 20
 
 // paces are the seconds a GiB of the last switches. They start at a copy out and in over PCIe 5.
-var paces = [3]float64{0.05, 0.05, 0.05}
+var paces [3]float64
+
+func forget() { known, current, paces = map[uint64]*job{}, round{}, [3]float64{0.05, 0.05, 0.05} }
 
 func notePace(bytes uint64, took time.Duration) {
-	if bytes >= sdk.GiB/4 { // a smaller move shows only what it costs to start
+	if bytes >= sdk.GiB/4 && took > 0 { // a smaller move shows only what it costs to start
 		paces = [3]float64{paces[1], paces[2], took.Seconds() * sdk.GiB / float64(bytes)}
 	}
 }
