@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from figures import Row
-from program import DRIVER, SERVER, START_SECONDS, Program, RefusedError, offloaded, under_spill
+from program import DRIVER, SERVER, START_SECONDS, Program, RefusedError, Server, offloaded, under_spill
 
 HERE = Path(__file__).resolve().parent
 MIB = 2**20
@@ -72,23 +72,6 @@ def open_under_jax(options: argparse.Namespace) -> Iterator[Row]:
         yield from race("jax_job", workers, options.repeats)
 
 
-class Server:
-    """server.py, checked to give its first result every time."""
-
-    def __init__(self, stack: ExitStack, command: list[object]) -> None:
-        self.program = Program(stack, "the server", command)
-        self.program.receive(START_SECONDS)
-        self.expected = self.program.ask(1)["results"]
-
-    def answer(self) -> float:
-        began = time.perf_counter()
-        results = self.program.ask(1)["results"]
-        seconds = time.perf_counter() - began
-        if results != self.expected:
-            raise RuntimeError(f"the server's result went from {self.expected} to {results}")
-        return seconds
-
-
 class Moves:
     """One server under spill, whose settings are swapped for each measure, and a bare context beside it."""
 
@@ -103,7 +86,8 @@ class Moves:
         bare.receive()
         self.context = self.taken()
         bare.finish()
-        self.server = Server(stack, under_spill([*SERVER, str(gib)], keep_host=f"{self.keep_host // MIB}MiB"))
+        command = under_spill([*SERVER, str(gib)], keep_host=f"{self.keep_host // MIB}MiB")
+        self.server = Server(Program(stack, "the server", command))
         self.live = self.server.program.pool()["live_bytes"]
 
     def taken(self) -> float:
@@ -153,22 +137,26 @@ class Moves:
         yield Row("left on the card", "an idle server with offload_after", "MiB", left, against="a bare context")
 
 
-def checkpoints(gib: int, repeats: int) -> tuple[Row, Row]:
+def checkpoints_of(server: Server, driver: Program, repeats: int) -> tuple[Row, Row]:
     """How long the driver takes to checkpoint a plain server, and to restore it as far as its first result."""
     out = Row("giving way, against the driver", CHECKPOINT, "s", [])
     back = Row("waking, against the driver", CHECKPOINT, "s", [])
+    for _ in range(repeats):
+        for row, steps in (out, ["Lock", "Checkpoint"]), (back, ["Restore", "Unlock"]):
+            reply = driver.ask({"do": "checkpoint", "pid": server.program.process.pid, "steps": steps})
+            if "error" in reply:
+                out.absent = back.absent = f"unavailable: {reply['error']}"
+                return out, back
+            row.samples.append(reply["seconds"] + (server.answer() if row is back else 0))
+    return out, back
+
+
+def checkpoints(gib: int, repeats: int) -> tuple[Row, Row]:
     with ExitStack() as stack:
         driver = Program(stack, "the driver's worker", DRIVER)
-        server = Server(stack, [*SERVER, str(gib)])
+        server = Server(Program(stack, "the server", [*SERVER, str(gib)]))
         driver.receive()
-        for _ in range(repeats):
-            for row, steps in (out, ["Lock", "Checkpoint"]), (back, ["Restore", "Unlock"]):
-                reply = driver.ask({"do": "checkpoint", "pid": server.program.process.pid, "steps": steps})
-                if "error" in reply:
-                    out.absent = back.absent = f"unavailable: {reply['error']}"
-                    return out, back
-                row.samples.append(reply["seconds"] + (server.answer() if row is back else 0))
-    return out, back
+        return checkpoints_of(server, driver, repeats)
 
 
 def moves(options: argparse.Namespace) -> Iterator[Row]:

@@ -141,5 +141,23 @@ class Program:
         return stats
 
 
+class Server:
+    """server.py, once it is ready. It is checked to give the expected results every time, or else its first."""
+
+    def __init__(self, program: Program, expected: list[float] | None = None) -> None:
+        self.program = program
+        program.receive(START_SECONDS)
+        self.expected = expected or program.ask(1)["results"]
+
+    def check(self, reply: Json) -> None:
+        if reply["results"] != self.expected:
+            raise RuntimeError(f"{self.program.name} answers {reply['results']}, not {self.expected}")
+
+    def answer(self, passes: int = 1, seconds: float = ANSWER_SECONDS) -> float:
+        began = time.perf_counter()
+        self.check(self.program.ask(passes, seconds))
+        return time.perf_counter() - began
+
+
 def offloaded(stats: Json) -> bool:
     return stats["state"] == "offloaded" and stats["held_bytes"] == 0

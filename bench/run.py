@@ -13,6 +13,7 @@ from pathlib import Path
 
 import gate
 import jobs
+import share
 from figures import Row, ratio, table
 
 HERE = Path(__file__).resolve().parent
@@ -49,6 +50,7 @@ SECTIONS: dict[str, Callable[[argparse.Namespace], Iterator[Row]]] = {
     "gate-torch": gate.open_under_torch,
     "gate-jax": gate.open_under_jax,
     "gate-moves": gate.moves,
+    "share": share.measure,
 }
 
 
@@ -58,7 +60,9 @@ def main() -> None:
     parser.add_argument("--jobs", nargs="+", choices=jobs.NAMES, default=jobs.NAMES)
     parser.add_argument("--cases", nargs="+", choices=jobs.CASES, default=jobs.CASES, help="of each job")
     parser.add_argument("--moves", nargs="+", choices=gate.MOVES, default=gate.MOVES, help="of gate-moves")
-    parser.add_argument("--gib", type=int, default=8, help="the server's weights, in gate-moves")
+    parser.add_argument("--gib", type=int, default=8, help="the server's weights, in gate-moves and share")
+    parser.add_argument("--parts", nargs="+", choices=share.PARTS, default=share.PARTS, help="of share")
+    parser.add_argument("--work", type=float, default=20, help="the seconds of work of each busy server, in share")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--pair-program", type=Path, default=HERE.parent / "build/bench/pair")
     parser.add_argument("--json", type=Path, help="also write the rows here, as they come")

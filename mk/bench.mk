@@ -1,6 +1,6 @@
 # The comparison with other allocators, and the soak test on a card.
 
-.PHONY: bench bench-gate bench-gate-call bench-pause test-gpu-soak
+.PHONY: bench bench-gate bench-gate-call bench-pause bench-share test-gpu-soak
 
 # BENCH takes the options of bench/run.py, such as --sections jobs --repeats 3.
 bench: libs build/bin/gpupolicy build/bench/pair
@@ -8,6 +8,9 @@ bench: libs build/bin/gpupolicy build/bench/pair
 
 bench-gate: libs build/bin/gpupolicy
 	python3 bench/run.py --sections gate-moves gate-jax gate-torch $(BENCH)
+
+bench-share: libs build/bin/gpupolicy
+	python3 bench/run.py --sections share $(BENCH)
 
 bench-gate-call: libs build/bin/gpupolicy build/fake/libcuda.so.1
 	@mkdir -p build/bench
