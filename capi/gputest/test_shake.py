@@ -3,8 +3,6 @@
 Tests with "alone" in their name need the whole card or much of its time. The others can run side by side:
 
     python3 -m pytest capi/gputest/test_shake.py -s -n 8 -k "not alone"
-
-A program in programs/shaken repeats one round until its input ends, and prints each round's results.
 """
 
 import random
@@ -13,7 +11,6 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -31,24 +28,13 @@ from program import (
     offloaded,
     under_spill,
 )
+from shaken import PROGRAMS, VARIABLES, check_rounds
 
-PROGRAMS = Path(__file__).parent / "programs/shaken"
 GIB = 2**30
 
 SHAKES = 200
 SHAKING_SECONDS = 240
 LONGEST_GAP = 0.04  # seconds of work between two shakes; chance decides where in a round the next one falls
-VARIABLES = {
-    "TORCHINDUCTOR_COMPILE_THREADS": "1",
-    "OMP_NUM_THREADS": "1",
-    "NCCL_SOCKET_IFNAME": "lo",
-}
-
-
-@pytest.fixture
-def stack() -> Iterator[ExitStack]:
-    with ExitStack() as programs:
-        yield programs
 
 
 def say(program: Program, text: str) -> None:
@@ -140,15 +126,7 @@ def check_shaken(stack: ExitStack, name: str, command: list[Any], keep_host: str
     shake_its_start(shaken)
     shaker = shake_its_rounds(shaken)
     rounds_meanwhile = shaker.rounds()
-    results = {tuple(reply["results"]) for reply in shaken.finish()}
-    expected = {tuple(reply["results"]) for reply in plain.finish(START_SECONDS)[1:]}
-    say(shaken, f"results {sorted(results)[:2]}, plainly {sorted(expected)[:2]}")
-
-    assert len(expected) == 1, "the program does not repeat itself even when it is left alone"
-    assert len(results) == 1, "its rounds differ"
-    # Another process may pick other kernels, which round differently. Integers are exact.
-    for ours, theirs in zip(*results, *expected, strict=True):
-        assert ours == (theirs if isinstance(theirs, int) else pytest.approx(theirs, rel=1e-3))
+    check_rounds(name, shaken.finish(), plain.finish(START_SECONDS)[1:])
     assert shaker.whole >= SHAKES, shaker.misses
     assert shaker.held_work > 0 and rounds_meanwhile >= 2, "it did not work while it was shaken"
 
