@@ -63,6 +63,7 @@ func (p *pool) demand() Demand {
 		Moving: m.following.moving || (m.driverRoom > 0 && m.waiters == 0),
 	}
 	if d.Need, d.Data = d.Wanted, d.Wanted; p.device == nil {
+		d.Anchored = m.driverRoom // a context cannot lie on the host, nor wait for a turn that may never come
 		d.Idle = time.Duration(bit(d.Wanted == 0 && !d.Waiting))
 		return d
 	}
@@ -111,7 +112,7 @@ func (p *pool) tellChanges() {
 	}
 	d, told := p.demand(), p.share.told
 	changed := d.comparable() != told.comparable()
-	if free := p.budget.cardFree(); told.Free != nil && apart(free, *told.Free) >= piece/2 {
+	if free := p.freeBesideHeld(); told.Free != nil && apart(free, *told.Free) >= piece/2 {
 		changed = changed || d.Need > d.Held || free < d.Margin
 	}
 	if changed {
@@ -126,11 +127,16 @@ func (p *pool) tell(d Demand) {
 		m.wokeAt, d.Asked = m.asked, m.asked
 	}
 	if d.Free, m.free = m.free, nil; p.device != nil {
-		free := min(p.budget.cardFree(), d.Total)
+		free := min(p.freeBesideHeld(), d.Total)
 		d.Free = &free
 	}
 	m.told = d
 	m.arbiter.Tell(p.ordinal, d)
+}
+
+// freeBesideHeld is the card's free memory, less the pages that Demand.Held counts before they are made.
+func (p *pool) freeBesideHeld() uint64 {
+	return above(p.budget.cardFree(), p.pages.counts[OnDevice].promised)
 }
 
 // comparable leaves out what changes by itself.

@@ -31,10 +31,11 @@ func init() {
 // A round is one decision in the making. The one in use is kept, so that its lists are made once.
 type round struct {
 	*sdk.Machine
-	grants []sdk.Grant
-	cards  []card
-	jobs   []*job // in the order in which they are served
-	next   time.Duration
+	grants  []sdk.Grant
+	cards   []card
+	jobs    []*job // in the order in which they are served
+	next    time.Duration
+	tickets uint64 // given out so far
 
 	hostBudget uint64
 	// hostSpare is what the budget leaves once all data that the cards cannot hold is on the host.

@@ -22,6 +22,9 @@ type job struct {
 
 	standing standing
 	since    time.Duration // when it came to its standing
+	// ticket orders the queue. A job that jumped it keeps that place during its turn, so that it starves no larger one.
+	ticket uint64
+	jumped bool
 	// toBring and toCopy are lacking and onHost as its turn was called, and turnEnds is when that is over.
 	toBring, toCopy uint64
 	turnEnds        time.Duration
@@ -79,13 +82,12 @@ func (j *job) gather(members []sdk.Member, first int) int {
 }
 
 func (r *round) advance(j *job) {
-	become := func(s standing) { j.standing, j.since = s, r.Now }
 	if j.idle > 0 && j.idle >= idle.Get() {
 		j.standing = resting
 		return
 	}
 	if j.standing == resting {
-		become(queued)
+		r.enqueue(j)
 	}
 	if j.standing == arriving && (!j.waiting || r.Now >= j.arrivesBy()) {
 		notePace(j.toCopy, r.Now-j.since)
@@ -95,6 +97,19 @@ func (r *round) advance(j *job) {
 	if j.standing == inTurn && r.Now >= j.turnEnds {
 		j.standing = overtime
 	}
+}
+
+func (r *round) enqueue(j *job) {
+	r.tickets++
+	j.standing, j.since, j.ticket = queued, r.Now, r.tickets
+}
+
+// place is the standing by which a job is served.
+func (j *job) place() standing {
+	if j.jumped && j.standing < queued {
+		return queued
+	}
+	return j.standing
 }
 
 // arrivesBy is when a turn starts even though the job still waits. It allows twice the time that making host pages takes.
@@ -110,8 +125,10 @@ func ahead(a, b *job) int {
 		return cmp.Or(cmp.Compare(a.idle, b.idle), cmp.Compare(a.number, b.number))
 	case a.priority != b.priority:
 		return cmp.Compare(b.priority, a.priority)
-	case a.standing != b.standing:
-		return cmp.Compare(a.standing, b.standing)
+	case a.place() != b.place():
+		return cmp.Compare(a.place(), b.place())
+	case a.place() == queued:
+		return cmp.Compare(a.ticket, b.ticket)
 	case a.standing == overtime: // the one that has run longest is the first to stop
 		return cmp.Or(cmp.Compare(b.since, a.since), cmp.Compare(a.number, b.number))
 	}
@@ -129,11 +146,9 @@ func (r *round) chooseRunners() {
 			anyQueued = true
 		case j.standing != queued:
 			r.grantNeed(j)
-		case r.jumpsTheLine(j): // with a turn of its own it could starve a larger job
-			j.standing, j.since = overtime, r.Now
-			r.grantNeed(j)
 		default:
 			j.standing, j.since, j.toBring, j.toCopy = arriving, r.Now, j.lacking, j.onHost
+			j.jumped = r.jumpsTheLine(j)
 			r.advance(j)
 			r.grantNeed(j)
 		}
@@ -152,7 +167,7 @@ func (r *round) chooseRunners() {
 
 func (r *round) holdBack(j *job) {
 	if j.standing != queued {
-		j.standing, j.since = queued, r.Now
+		r.enqueue(j)
 	}
 	for i := j.first; i < j.end; i++ {
 		r.grants[i].Wait, r.cards[r.Members[i].Card].queued = true, true
