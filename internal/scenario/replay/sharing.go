@@ -50,6 +50,10 @@ type ProcessResult struct {
 // observe runs after each step and each effect.
 func (g *team) observe() {
 	g.effects++
+	if g.standstill.lasts(g.clock.Elapsed()) {
+		g.abort(errStandstill)
+		g.arbiter.Close() // some waits heed no context, and end only as time passes
+	}
 	var all Sample
 	for _, m := range g.alive {
 		totals := m.engine.Totals(m.device)

@@ -28,7 +28,9 @@ type team struct {
 	alive   []*member
 	current *member
 	// effects counts those of the lull, so that a wait can tell when to look again.
-	effects uint64
+	effects    uint64
+	standstill standstill
+	abort      context.CancelCauseFunc // of ctx
 }
 
 func runTeam(ctx context.Context, t *trace.Trace, options Options) (*Result, error) {
@@ -46,7 +48,9 @@ func runTeam(ctx context.Context, t *trace.Trace, options Options) (*Result, err
 	if options.Logger == nil {
 		options.Logger = hclog.NewNullLogger()
 	}
-	g := &team{player: player{Options: options, ctx: ctx, trace: t, card: sim, result: result}, sim: sim}
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	g := &team{player: player{Options: options, ctx: ctx, trace: t, card: sim, result: result}, sim: sim, abort: abort}
 	g.clock = &sleepClock{Clock: sim.clock(), totals: func() (none engine.Totals) { return none }, lull: &lull{onEffect: g.observe}}
 	g.arbiter, err = arbiter.New(arbiter.Options{
 		Policy: options.Cast.Arbiter, Clock: g.clock, HostTotal: SimulatedCard(t, 0).HostMemory, Logger: options.Logger.Named("arbiter"),
@@ -73,8 +77,11 @@ func (g *team) playStep(step *trace.Step) error {
 			return err
 		}
 	}
-	g.played++
+	g.played, g.standstill.effects = g.played+1, 0
 	err := g.dispatch(step)
+	if errors.Is(context.Cause(g.ctx), errStandstill) {
+		err = errStandstill
+	}
 	for _, m := range g.alive {
 		if unsafe := m.card.afterStep(); unsafe != nil {
 			err = fmt.Errorf("in process %s, %w", units.Plain(m.Name), unsafe)

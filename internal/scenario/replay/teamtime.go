@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"errors"
 	"math"
 	"time"
 )
@@ -8,6 +9,26 @@ import (
 // This file lets time pass for a team.
 
 const forever = time.Duration(math.MaxInt64)
+
+// A standstill is a replay in which members and arbiter answer each other for ever, with no time passing.
+type standstill struct {
+	at      time.Duration
+	effects int
+}
+
+// mostAtOnce is far above the few rounds in which 256 members settle.
+const mostAtOnce = 100_000
+
+var errStandstill = errors.New("the grants never settle: each answer of the arbiter's policy changes what a member asks, and no time passes")
+
+// lasts counts an effect, and reports whether it is one too many.
+func (s *standstill) lasts(now time.Duration) bool {
+	if now != s.at {
+		s.at, s.effects = now, 0
+	}
+	s.effects++
+	return s.effects == mostAtOnce
+}
 
 // passUntil lets time pass up to end, or until done, which may be nil, is true.
 func (g *team) passUntil(end time.Duration, done func() bool) error {
