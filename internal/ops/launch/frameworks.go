@@ -23,7 +23,7 @@ func (p *Plan) routeFrameworks() {
 	if p.env.get(name) == "" && p.env.get("PYTORCH_ALLOC_CONF") != "" {
 		name = "PYTORCH_ALLOC_CONF"
 	}
-	if given := p.env.get(name); given == "" {
+	if given := p.env.use(name); given == "" {
 		p.env.set(name, torchBackend)
 	} else if !strings.Contains(strings.ReplaceAll(given, " ", ""), torchBackend) {
 		p.warnOfCache(name, "PyTorch", torchBackend)
@@ -38,7 +38,7 @@ func (p *Plan) routeFrameworks() {
 }
 
 func (p *Plan) choose(name, allocator, framework string) {
-	if given := p.env.get(name); given == "" {
+	if given := p.env.use(name); given == "" {
 		p.env.set(name, allocator)
 	} else if !strings.EqualFold(given, allocator) {
 		p.warnOfCache(name, framework, allocator)

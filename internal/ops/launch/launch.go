@@ -39,7 +39,7 @@ type Plan struct {
 // Prepare merges the arguments with an environment, as os.Environ gives it. It
 // loads no policy. Any error is the user's to fix.
 func Prepare(args settings.Arguments, environ []string) (*Plan, error) {
-	p := &Plan{env: append(environment{}, environ...)}
+	p := &Plan{env: newEnvironment(environ)}
 	var err error
 	if p.Settings, err = settings.Resolve(args, p.env.get); err != nil {
 		return nil, err
@@ -96,6 +96,12 @@ func (p *Plan) SetGate(on bool) {
 	}
 }
 
+// GateIsOff reports whether an environment turns the gate off, as Prepare would find.
+func GateIsOff(environ []string) bool {
+	p := &Plan{env: newEnvironment(environ)}
+	return p.readGate() == nil && !p.GateIsOn()
+}
+
 // readGate refuses a value that the interposer would take for on.
 func (p *Plan) readGate() error {
 	text := strings.TrimSpace(p.env.get(envGate))
@@ -149,17 +155,13 @@ func (p *Plan) Exec(command []string) error {
 			return &StartError{command[0], err}
 		}
 	}
-	folder, err := FindLibraries()
-	if err == nil {
-		err = p.preload(folder)
-	}
-	if err != nil {
+	if err := p.preloadInstalled(); err != nil {
 		return err
 	}
 	restoreIgnoredSignals()
-	err = syscall.Exec(path, command, p.env)
+	err := syscall.Exec(path, command, p.env.entries)
 	if errors.Is(err, syscall.ENOEXEC) { // a script with no #! line, which execvp runs too
-		err = syscall.Exec("/bin/sh", append([]string{"sh", path}, command[1:]...), p.env)
+		err = syscall.Exec("/bin/sh", append([]string{"sh", path}, command[1:]...), p.env.entries)
 	}
 	return &StartError{command[0], err}
 }

@@ -81,14 +81,14 @@ func TestPrepare(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			want := environment(strings.Fields(routing))
+			want := newEnvironment(strings.Fields(routing))
 			for _, entry := range strings.Fields(c.want) {
 				name, value, _ := strings.Cut(entry, "=")
 				want.set(name, value)
 			}
-			slices.Sort(want)
-			if slices.Sort(plan.env); !slices.Equal(plan.env, want) {
-				t.Errorf("the environment is\n%v, want\n%v", plan.env, want)
+			slices.Sort(want.entries)
+			if slices.Sort(plan.env.entries); !slices.Equal(plan.env.entries, want.entries) {
+				t.Errorf("the environment is\n%v, want\n%v", plan.env.entries, want.entries)
 			}
 			if warned := strings.Join(plan.Warnings, "\n"); (warned == "") != (c.warns == "") || !strings.Contains(warned, c.warns) {
 				t.Errorf("the warnings are %q, want %q", warned, c.warns)

@@ -50,6 +50,14 @@ func exists(path string) bool {
 
 func isShipped(policy string) bool { return slices.Contains(policies.Names(), policy) }
 
+func (p *Plan) preloadInstalled() error {
+	folder, err := FindLibraries()
+	if err != nil {
+		return err
+	}
+	return p.preload(folder)
+}
+
 // preload puts the interposer after what is preloaded already: a sanitizer has
 // to be first, and a tracer then sees the calls as the program makes them.
 func (p *Plan) preload(folder string) error {
@@ -59,12 +67,14 @@ func (p *Plan) preload(folder string) error {
 	library := filepath.Join(folder, preloadFile)
 	if strings.Contains(folder, " ") { // LD_PRELOAD splits at spaces, but the search path does not
 		library = preloadFile
-		p.env.set("LD_LIBRARY_PATH", joinList(p.env.get("LD_LIBRARY_PATH"), folder))
+		if path := p.env.use("LD_LIBRARY_PATH"); !slices.Contains(filepath.SplitList(path), folder) {
+			p.env.set("LD_LIBRARY_PATH", joinList(path, folder))
+		}
 	}
-	if loaded := p.env.get("LD_PRELOAD"); !strings.Contains(loaded, preloadFile) {
+	if loaded := p.env.use("LD_PRELOAD"); !strings.Contains(loaded, preloadFile) {
 		p.env.set("LD_PRELOAD", joinList(loaded, library))
 	}
-	if path := p.env.get("PYTHONPATH"); !strings.Contains(path, siteFolder) {
+	if path := p.env.use("PYTHONPATH"); !strings.Contains(path, siteFolder) {
 		p.env.set("PYTHONPATH", joinList(filepath.Join(folder, siteFolder), path))
 	}
 	return nil

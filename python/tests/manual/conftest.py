@@ -64,6 +64,7 @@ def shell(environment: dict[str, str], own_files: Path, tmp_path_factory: pytest
             "PATH": os.pathsep.join([str(home / "venv/bin"), environment["PATH"]]),
             "PREFIX": str(home / "prefix"),
             "GPUPOLICY_CONTROL_DIR": str(home / "run"),
+            "GPUPOLICY_SHARE_DIR": str(home / "share"),
         },
     )
     shell.add_program("pip", 'exec python -m pip "$@"')

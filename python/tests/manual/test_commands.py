@@ -14,12 +14,13 @@ from manual_shell import Shell
 from manual_text import PAGES, ROOT, Block, Command
 
 # These stay inside the scratch folder. A command of any other program is never tried.
-KNOWN_PROGRAM = re.compile(r"(\w+=\S+ +)*(gpupolicy|make|go|cc|gzip|pip|python3 -m pip|zcat) |\./example$")
+KNOWN_PROGRAM = re.compile(r"(\w+=\S+ +)*(gpupolicy|make|go|cc|gzip|pip|python3 -m pip|zcat|eval) |\./example$")
 # With no cluster here, what these would start on one is run in place.
 CLUSTER_LAUNCHER = re.compile(r"^srun .*? (?=gpupolicy )")
 BARE_NAME = re.compile(r"gpupolicy (run|fit|new|status|test)")
 NEEDS_A_CHECKOUT = re.compile(r"^(make|pip install) | \./| (examples|testdata)/")
 NEEDS_A_JOB = re.compile(r"gpupolicy (ps|status|swap|trim|limit|pause|resume|metrics)\b")
+NEEDS_AN_ARBITER = re.compile(r"gpupolicy (status|swap) arbiter\b")
 NAMES_ITS_FILE = re.compile(r"(?:#|//) (\S+\.\w+)\n")
 
 GORGONIA_PROGRAM = """package main
@@ -54,8 +55,11 @@ def test_page(page: str, shell: Shell, own_files: Path) -> None:
         make_module(shell, GORGONIA_PROGRAM % manual_text.block(page, "gorgonia.New("))
     elif page == "docs/embedding-go.md":
         make_module(shell, manual_text.block(page, "package main"))
-    has_job = any(map(NEEDS_A_JOB.search, to_run(page)))
-    with shell.job("gpupolicy run -- python train.py") if has_job else contextlib.nullcontext():
+    with contextlib.ExitStack() as running:
+        if any(map(NEEDS_AN_ARBITER.search, to_run(page))):
+            running.enter_context(shell.until_interrupted("gpupolicy arbiter", "Arbitrating"))
+        if any(map(NEEDS_A_JOB.search, to_run(page))):
+            running.enter_context(shell.job("gpupolicy run -- python train.py"))
         for item in manual_text.read(page):
             if isinstance(item, Block):
                 if named := NAMES_ITS_FILE.match(item.text):
