@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -20,6 +21,10 @@ func completePIDOrArbiter(cmd *cobra.Command, args []string, typed string) ([]co
 		targets = append(targets, arbiterWord)
 	}
 	return targets, directive
+}
+
+func glanceAtArbiter(ctx context.Context) (*sharing.Report, error) {
+	return sharing.Glance(ctx, sharing.Folder())
 }
 
 func showArbiter(cmd *cobra.Command, asJSON bool) error {

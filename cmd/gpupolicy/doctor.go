@@ -19,6 +19,7 @@ func init() { addCommand(groupOperate, newDoctorCommand()) }
 type diagnosis struct {
 	doctor.Machine
 	doctor.Setup
+	Sharing doctor.Sharing `json:"sharing"`
 }
 
 func newDoctorCommand() *cobra.Command {
@@ -26,7 +27,8 @@ func newDoctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Show the driver, the cards, who holds their memory, and the settings in force",
 		Long: `Show the driver, the cards, what each supports and who holds its memory, and the
-settings in force with where each came from. It creates no CUDA context.
+settings in force with where each came from. It says whether programs can share a card
+here, and whether an arbiter runs. It creates no CUDA context.
 
 A machine without a GPU is no error: "usable" in the JSON says whether a pool can
 run here. Settings that no pool would start with give exit code 2.`,
@@ -37,7 +39,8 @@ run here. Settings that no pool would start with give exit code 2.`,
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		found := diagnosis{doctor.ExamineMachine(), doctor.ExamineSetup(settings.Arguments{ControlByDefault: true})}
+		found := diagnosis{Machine: doctor.ExamineMachine(), Setup: doctor.ExamineSetup(settings.Arguments{ControlByDefault: true})}
+		found.Sharing = doctor.ExamineSharing(cmd.Context(), found.Machine)
 		var err error
 		if *asJSON {
 			err = printJSON(cmd, found)
@@ -87,6 +90,9 @@ func printDiagnosis(out io.Writer, found diagnosis) error {
 	for _, warning := range found.Run.Warnings {
 		row("warning", warning)
 	}
+
+	fmt.Fprintln(table, "\nSharing a card")
+	describeSharing(row, found.Sharing)
 
 	if !found.Usable {
 		fmt.Fprintln(table, "\nNo GPU here can hold a pool. These work without one: compare, replay, fit, test, new, build and check.")
@@ -149,6 +155,21 @@ func describeCard(row func(string, ...string), card doctor.Card) {
 	}
 	if card.Problem != "" {
 		row("problem", card.Problem)
+	}
+}
+
+func describeSharing(row func(string, ...string), s doctor.Sharing) {
+	if s.Possible {
+		row("possible", "yes")
+	}
+	for _, obstacle := range s.Obstacles {
+		row("possible", "no: "+obstacle)
+	}
+	row("folder", s.Folder)
+	if a := s.Arbiter; a != nil {
+		row("arbiter", fmt.Sprintf("process %d, policy %s, members %d", a.PID, a.Policy, a.Members))
+	} else {
+		row("arbiter", cmp.Or(s.ArbiterProblem, "none runs; the first member starts one"))
 	}
 }
 

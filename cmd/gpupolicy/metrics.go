@@ -24,6 +24,7 @@ func newMetricsCommand() *cobra.Command {
 		Use:   "metrics --listen HOST:PORT",
 		Short: "Export every pool on this machine to Prometheus",
 		Long: `Serve /metrics for all of this user's pools, or as root for every user's, until interrupted.
+The arbiter of shared cards and its members are served too.
 
 The exporter only reads. It has no authentication, so choose the address with care.`,
 		Example: `  gpupolicy metrics --listen 127.0.0.1:9477`,
@@ -56,7 +57,7 @@ func serveMetrics(cmd *cobra.Command, listener net.Listener) error {
 	routes.Handle("GET /{$}", http.RedirectHandler("/metrics", http.StatusFound))
 	routes.Handle("GET /metrics", metrics.Handler(func(ctx context.Context) ([]control.Outcome, error) {
 		return control.Survey(ctx, control.Folders())
-	}, newLogger(cmd)))
+	}, glanceAtArbiter, newLogger(cmd)))
 	server := &http.Server{Handler: routes, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute}
 	context.AfterFunc(ctx, func() { server.Close() })
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,6 +14,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/internal/gpu/nvml"
 	"github.com/gpupolicy/gpupolicy/internal/ops/control"
+	"github.com/gpupolicy/gpupolicy/internal/ops/sharing"
 )
 
 const shortestInterval = 100 * time.Millisecond
@@ -30,7 +32,10 @@ lies outside them (contexts, other libraries, other processes), and what is free
 A row with no policy is a process with no pool, as NVML reports it.
 
 STATE is running, idle, waiting, offloaded or paused, with the time since the last GPU
-work. Only a process with a gate shows as idle or offloaded.`,
+work. Only a process with a gate shows as idle or offloaded.
+
+On a shared card it names every member, other users' too, and says who has the card,
+who waits, for how long and why.`,
 		Example: `  gpupolicy ps
   gpupolicy ps --watch`,
 		Args: cobra.NoArgs,
@@ -59,11 +64,14 @@ work. Only a process with a gate shows as idle or offloaded.`,
 	return cmd
 }
 
-// A psMachine is what the pools and NVML say, joined by the cards' UUIDs.
+// A psMachine is what the pools, NVML and the arbiter say, joined by the cards' UUIDs.
 type psMachine struct {
 	Pools     []poolState `json:"pools"`
 	Cards     []psCard    `json:"cards"`
 	NVMLError string      `json:"nvml_error,omitempty"`
+	// Arbiter is nil if none runs, or if it did not answer.
+	Arbiter      *sharing.Report `json:"arbiter,omitempty"`
+	ArbiterError string          `json:"arbiter_error,omitempty"`
 }
 
 type psCard struct {
@@ -79,8 +87,12 @@ type psCard struct {
 }
 
 func surveyMachine(ctx context.Context) (psMachine, error) {
+	var report *sharing.Report
+	var silence error
+	var asking sync.WaitGroup // side by side, so that a stopped pool and a stopped arbiter cost one wait
+	asking.Go(func() { report, silence = glanceAtArbiter(ctx) })
 	outcomes, err := control.Survey(ctx, control.Folders())
-	if err != nil {
+	if asking.Wait(); err != nil {
 		return psMachine{}, blameInput(err)
 	}
 	cards, err := nvml.Cards()
@@ -92,6 +104,10 @@ func surveyMachine(ctx context.Context) (psMachine, error) {
 	if err != nil {
 		machine.NVMLError = err.Error()
 	}
+	if silence != nil {
+		machine.ArbiterError = silence.Error()
+	}
+	machine.joinArbiter(report)
 	return machine, nil
 }
 

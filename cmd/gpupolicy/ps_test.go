@@ -71,7 +71,12 @@ func TestPsClaimsNoFreeMemoryWithoutNVML(t *testing.T) {
 }
 
 func TestPsFitsEveryTerminal(t *testing.T) {
-	machine := busyMachine(secondCard)
+	fitsEveryTerminal(t, busyMachine(secondCard), "30.00 GiB")
+	fitsEveryTerminal(t, sharedMachine(secondCard), "waiting 2.5s")
+}
+
+func fitsEveryTerminal(t *testing.T, machine psMachine, essential string) {
+	t.Helper()
 	for width := 1; width <= 130; width++ {
 		style := psStyle{width: width, height: 1 + width%20, unicode: true}
 		lines := machine.lines(style)
@@ -80,8 +85,8 @@ func TestPsFitsEveryTerminal(t *testing.T) {
 				t.Fatalf("at %d columns: %q", width, line)
 			}
 		}
-		if text := strings.Join(lines, "\n"); width >= 30 && !strings.Contains(text, "30.00 GiB") {
-			t.Fatalf("at %d columns, what a job holds is lost:\n%s", width, text)
+		if text := strings.Join(lines, "\n"); width >= 30 && !strings.Contains(text, essential) {
+			t.Fatalf("at %d columns, %q is lost:\n%s", width, essential, text)
 		}
 		if rows := 1 + strings.Count(screenful(lines, "footer", style), "\n"); rows > style.height {
 			t.Fatalf("%d rows on a screen of %d", rows, style.height)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"iter"
 	"os"
 	"slices"
 	"strings"
@@ -13,14 +12,13 @@ import (
 	"golang.org/x/term"
 
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
-	"github.com/gpupolicy/gpupolicy/internal/ops/control"
 )
 
 const (
-	widestBar    = 100
-	widestPolicy = 20
-	cellGap      = "  "
-	blankCell    = "-"
+	widestBar  = 100
+	widestName = 20 // of a policy or a member
+	cellGap    = "  "
+	blankCell  = "-"
 )
 
 // A psStyle is what the output can show. A width of 0 is no bound.
@@ -53,6 +51,8 @@ func (s psStyle) clipTo(text string, width int) string {
 	return runewidth.Truncate(text, width, "~")
 }
 
+func (s psStyle) short(name string) string { return s.clipTo(units.Plain(name), widestName) }
+
 // wrap puts as many of the parts on each line as fit.
 func (s psStyle) wrap(gap string, parts []string) []string {
 	lines := parts[:1:1]
@@ -79,29 +79,16 @@ func printLines(out io.Writer, lines []string) error {
 func (m psMachine) lines(style psStyle) []string {
 	var sections [][]string
 	for _, card := range m.Cards {
-		sections = append(sections, slices.Concat(card.summary(style), style.table(m.rowsOn(card)), m.remarksOn(card, style)))
+		sections = append(sections, m.cardSection(card, style))
 	}
-	var idle [][]string
-	var silent []string
-	for _, pool := range m.Pools {
-		if pool.Status == nil {
-			silent = append(silent, style.paragraph(fmt.Sprintf("process %d: %s", pool.PID, pool.Error))...)
-		} else if len(pool.Devices) == 0 {
-			idle = append(idle, []string{fmt.Sprint(pool.PID), style.clipTo(units.Plain(pool.Policy.Name), widestPolicy), pool.Command})
-		}
-	}
-	if idle != nil {
-		idle = slices.Insert(idle, 0, []string{"PID", "POLICY", "COMMAND"})
-		sections = append(sections, append([]string{"Nothing allocated yet:"}, alignCells(idle, []bool{true})...))
-	}
-	if silent != nil {
-		sections = append(sections, silent)
-	}
-	if len(m.Pools) == 0 {
+	sections = append(sections, m.unusedPools(style), m.silences(style))
+	switch {
+	case len(m.Pools) == 0 && !m.hasMembers():
 		sections = append(sections, style.paragraph("No process has a pool. Start one with `gpupolicy run`, or with gpupolicy.install() in Python."))
-	} else if m.NVMLError != "" && len(m.Cards) > 0 {
+	case m.NVMLError != "" && len(m.Cards) > 0:
 		sections = append(sections, style.paragraph("Other users of the cards are not known: "+m.NVMLError))
 	}
+	sections = slices.DeleteFunc(sections, func(section []string) bool { return section == nil })
 
 	var lines []string
 	for _, section := range sections {
@@ -113,9 +100,84 @@ func (m psMachine) lines(style psStyle) []string {
 	return lines[:len(lines)-1]
 }
 
+func (m psMachine) cardSection(card psCard, style psStyle) []string {
+	tenants := m.tenantsOf(card)
+	layout := plainLayout
+	if slices.ContainsFunc(tenants, func(t psTenant) bool { return t.name() != "" }) {
+		layout = sharedLayout
+	}
+	lines := slices.Concat(card.summary(style, tenants), style.table(layout, rowsOf(tenants, card.Others)))
+	if len(m.membersOf(card)) > 0 {
+		lines = append(lines, style.paragraph(m.whoHas(card))...)
+	}
+	for _, t := range tenants {
+		if all := t.remarks(); all != nil {
+			lines = append(lines, style.paragraph(t.title()+": "+strings.Join(all, "; "))...)
+		}
+	}
+	return lines
+}
+
+// whoHas names the members that have memory on a card, and need not wait to use it.
+func (m psMachine) whoHas(card psCard) string {
+	var names []string
+	for _, member := range m.membersOf(card) {
+		if member.Held > 0 && (member.State == "running" || member.State == "idle") {
+			names = append(names, member.Name)
+		}
+	}
+	text := "shared under " + m.Arbiter.Policy
+	if m.Arbiter.Fallback {
+		text = "shared under the fallback, since " + m.Arbiter.Policy + " has faulted"
+	}
+	const mostNames = 3
+	switch last := len(names) - 1; {
+	case len(names) == 0:
+		return text
+	case len(names) == 1:
+		return text + ": " + names[0] + " has the card"
+	case len(names) <= mostNames:
+		return text + ": " + strings.Join(names[:last], ", ") + " and " + names[last] + " have the card"
+	}
+	return fmt.Sprintf("%s: %d members have the card", text, len(names))
+}
+
+func (m psMachine) unusedPools(style psStyle) []string {
+	var rows [][]string
+	named := false
+	for _, pool := range m.Pools {
+		if pool.Status != nil && len(pool.Devices) == 0 && m.newSeatsOf(pool) == nil {
+			rows = append(rows, []string{fmt.Sprint(pool.PID), style.short(cmp.Or(pool.Name, blankCell)), style.short(pool.Policy.Name), pool.Command})
+			named = named || pool.Name != ""
+		}
+	}
+	if rows == nil {
+		return nil
+	}
+	rows = slices.Insert(rows, 0, []string{"PID", "NAME", "POLICY", "COMMAND"})
+	if !named {
+		deleteColumn(rows, 1)
+	}
+	return append([]string{"Nothing allocated yet:"}, alignCells(rows, []bool{true})...)
+}
+
+// silences tell of the pools, and the arbiter, that did not answer.
+func (m psMachine) silences(style psStyle) []string {
+	var lines []string
+	for _, pool := range m.Pools {
+		if pool.Status == nil {
+			lines = append(lines, style.paragraph(fmt.Sprintf("process %d: %s", pool.PID, pool.Error))...)
+		}
+	}
+	if m.ArbiterError != "" {
+		lines = append(lines, style.paragraph("Who waits for a shared card is not known: "+m.ArbiterError)...)
+	}
+	return lines
+}
+
 // summary is a card's heading, its bar and the bar's key.
-func (c psCard) summary(style psStyle) []string {
-	name := units.Plain(c.Name)
+func (c psCard) summary(style psStyle, tenants []psTenant) []string {
+	name := units.Plain(cmp.Or(c.Name, c.UUID))
 	if c.Index != nil {
 		name = fmt.Sprintf("card %d: %s", *c.Index, name)
 	}
@@ -127,6 +189,9 @@ func (c psCard) summary(style psStyle) []string {
 	parts := []uint64{c.Live, c.Held - c.Live, c.Outside, c.Total - min(c.Total, c.Held+c.Outside)}
 	if c.Index == nil {
 		labels[2], labels[3] = "", "not in a pool"
+		if slices.ContainsFunc(tenants, func(t psTenant) bool { return t.device == nil }) {
+			labels[3] = "not in a pool that answered"
+		}
 	}
 	var key []string
 	for i, label := range labels {
@@ -160,122 +225,4 @@ func barOf(parts []uint64, marks []string, width int) string {
 		drawn = edge
 	}
 	return bar.String()
-}
-
-var psHeadings = []string{"PID", "GPU", "POLICY", "STATE", "LIVE", "HELD", "HOST", "LIMIT", "FAULTS", "COMMAND"}
-
-// psExpendable are the columns that a narrow terminal loses, in order. The least useful go first.
-var psExpendable = []string{"GPU", "LIMIT", "HOST", "FAULTS", "LIVE", "STATE"}
-
-// A column of these alone goes before any other.
-var psUnremarkable = []string{blankCell, "0", "running"}
-
-func (m psMachine) poolsOn(card psCard) iter.Seq2[poolState, control.Device] {
-	return func(yield func(poolState, control.Device) bool) {
-		for _, pool := range m.Pools {
-			if pool.Status == nil {
-				continue
-			}
-			for _, d := range pool.Devices {
-				if d.UUID == card.UUID && !yield(pool, d) {
-					return
-				}
-			}
-		}
-	}
-}
-
-func (m psMachine) remarksOn(card psCard, style psStyle) []string {
-	var lines []string
-	for pool, d := range m.poolsOn(card) {
-		if all := remarks(d); all != nil {
-			lines = append(lines, style.paragraph(fmt.Sprintf("process %d: %s", pool.PID, strings.Join(all, "; ")))...)
-		}
-	}
-	return lines
-}
-
-func (m psMachine) rowsOn(card psCard) [][]string {
-	var rows [][]string
-	for pool, d := range m.poolsOn(card) {
-		rows = append(rows, []string{
-			fmt.Sprint(pool.PID), fmt.Sprint(d.Device), d.Policy, stateCell(d), units.Size(d.Live), units.Size(d.Held),
-			sizeOr(d.Host, blankCell), sizeOr(d.Limit, blankCell), fmt.Sprint(d.PolicyFaults), pool.Command,
-		})
-	}
-	for _, other := range card.Others {
-		rows = append(rows, []string{
-			fmt.Sprint(other.PID), blankCell, blankCell, blankCell, blankCell, sizeOr(other.Bytes, "?"),
-			blankCell, blankCell, blankCell, cmp.Or(other.Name, "?"),
-		})
-	}
-	return rows
-}
-
-// table fits rows under psHeadings into the width: the command is cut, then columns go.
-func (s psStyle) table(rows [][]string) []string {
-	if len(rows) == 0 {
-		return nil
-	}
-	rows = append([][]string{slices.Clone(psHeadings)}, rows...)
-	policy := slices.Index(psHeadings, "POLICY")
-	for _, row := range rows {
-		row[policy] = s.clipTo(units.Plain(row[policy]), widestPolicy)
-	}
-	align := func() []string {
-		var right []bool
-		for _, heading := range rows[0] {
-			right = append(right, heading != "POLICY" && heading != "STATE" && heading != "COMMAND")
-		}
-		return alignCells(rows, right)
-	}
-	tooWide := func() bool { return s.width > 0 && len(align()[0]) > s.width }
-	drop := func(heading string, blankOnly bool) {
-		column := slices.Index(rows[0], heading)
-		if column < 0 || !tooWide() {
-			return
-		}
-		says := func(row []string) bool { return !slices.Contains(psUnremarkable, row[column]) }
-		if !blankOnly || !slices.ContainsFunc(rows[1:], says) {
-			for i, row := range rows {
-				rows[i] = slices.Delete(row, column, column+1)
-			}
-		}
-	}
-	for _, heading := range psExpendable {
-		drop(heading, true)
-	}
-	drop("COMMAND", false)
-	for _, heading := range psExpendable {
-		drop(heading, false)
-	}
-	return align()
-}
-
-// alignCells makes each cell plain and pads it to its column, by the width that
-// a terminal gives it. The last cell of a row widens no column unless it is set right.
-func alignCells(rows [][]string, right []bool) []string {
-	isRight := func(column int) bool { return column < len(right) && right[column] }
-	widths := map[int]int{}
-	for _, row := range rows {
-		for column, cell := range row {
-			if column < len(row)-1 || isRight(column) {
-				widths[column] = max(widths[column], runewidth.StringWidth(units.Plain(cell)))
-			}
-		}
-	}
-	var lines []string
-	for _, row := range rows {
-		cells := make([]string, len(row))
-		for column, cell := range row {
-			cells[column] = units.Plain(cell)
-			if isRight(column) {
-				cells[column] = runewidth.FillLeft(cells[column], widths[column])
-			} else if column < len(row)-1 {
-				cells[column] = runewidth.FillRight(cells[column], widths[column])
-			}
-		}
-		lines = append(lines, strings.Join(cells, cellGap))
-	}
-	return lines
 }

@@ -8,6 +8,9 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/ops/control"
 )
 
+// noArbiter is said of a member that has lost its arbiter, or never found one.
+const noArbiter = "it has no arbiter, so only its own policy counts"
+
 // stateCell is a device's state, with the time since its last work: "idle 5m".
 func stateCell(d control.Device) string {
 	if d.Idle < time.Second || d.State == "running" || d.State == "waiting" {
@@ -34,21 +37,6 @@ func waits(d control.Device) []string {
 	}
 	if d.Wanted > 0 {
 		all = append(all, "requests wait for "+units.Size(d.Wanted))
-	}
-	return all
-}
-
-// remarks are what is too rare for a column of ps.
-func remarks(d control.Device) []string {
-	all := waits(d)
-	if d.Anchored > 0 {
-		all = append(all, units.Size(d.Anchored)+" anchored")
-	}
-	if d.Shadowed > 0 {
-		all = append(all, units.Size(d.Shadowed)+" shadowed")
-	}
-	if d.GateFailures > 0 {
-		all = append(all, fmt.Sprintf("gate failures %d (last: %s)", d.GateFailures, d.LastGateFailure))
 	}
 	return all
 }

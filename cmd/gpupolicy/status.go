@@ -82,6 +82,9 @@ func statusPage(outcome control.Outcome) string {
 	var t statusText
 	status := outcome.Status
 	t.row(fmt.Sprintf("policy %s, sha256 %.12s, swaps %d", status.Policy.Name, status.Policy.Hash, status.Policy.Swaps))
+	if status.Name != "" {
+		t.row("a member, known as " + status.Name)
+	}
 	if len(status.Devices) == 0 {
 		t.row("It has allocated nothing yet, on any device.")
 	}
@@ -89,7 +92,7 @@ func statusPage(outcome control.Outcome) string {
 
 	t.settings(status.Settings)
 	for _, device := range status.Devices {
-		t.memory(device)
+		t.memory(device, status.Name != "")
 		t.names(device)
 		t.history(device)
 	}
@@ -115,7 +118,7 @@ func (t *statusText) quote(heading, text string) {
 	t.section(heading)
 }
 
-func (t *statusText) memory(d control.Device) {
+func (t *statusText) memory(d control.Device, member bool) {
 	t.row("state", stateCell(d), strings.Join(waits(d), "; "))
 	t.row("live", units.Size(d.Live), "peak "+units.Size(d.PeakLive))
 	t.row("held", units.Size(d.Held), fmt.Sprintf("peak %s, cached %s", units.Size(d.PeakHeld), units.Size(d.Cached)))
@@ -130,6 +133,11 @@ func (t *statusText) memory(d control.Device) {
 		t.row("shadowed", units.Size(d.Shadowed), "has a copy on the host too")
 	}
 	t.row("limit", sizeOr(d.Limit, "none"), "the policy's ceiling: "+sizeOr(d.Ceiling, "none"))
+	if d.Shared {
+		t.row("grant", units.Size(d.Granted), "see `gpupolicy status arbiter`")
+	} else if member {
+		t.row("grant", "none", noArbiter)
+	}
 	t.row("allocations", fmt.Sprint(d.Allocations), fmt.Sprintf("frees %d, refused %d, page moves %d", d.Frees, d.Refusals, d.PageMoves))
 	t.row("policy calls", fmt.Sprint(d.PolicyCalls), fmt.Sprintf("faults %d", d.PolicyFaults))
 	if d.Gated {

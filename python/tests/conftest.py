@@ -23,6 +23,7 @@ def fake_env(tmp_path_factory: pytest.TempPathFactory) -> dict[str, str]:
         "PYTHONPATH": str(ROOT / "python"),
         "XDG_CACHE_HOME": str(ROOT / "build/cache"),
         "GPUPOLICY_CONTROL_DIR": str(tmp_path_factory.mktemp("run") / "sockets"),
+        "GPUPOLICY_SHARE_DIR": str(tmp_path_factory.mktemp("share")),
     }
 
 

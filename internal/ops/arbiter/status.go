@@ -45,11 +45,13 @@ type MemberStatus struct {
 	PID  int    `json:"pid"` // as the arbiter sees it; 0 from another container
 	User int    `json:"user"`
 	Name string `json:"name"`
+	// Number tells members apart whatever their pids and names. The arbiter never uses one twice.
+	Number uint64 `json:"member"`
 	// Job is the same for members that run or wait together.
 	Job       uint64 `json:"job"`
 	Priority  int64  `json:"priority"`
 	Guarantee uint64 `json:"guarantee_bytes"`
-	// State is "running", "idle", "waiting" or "offloaded".
+	// State is one of States.
 	State string `json:"state"`
 
 	Need     uint64 `json:"need_bytes"`
@@ -63,6 +65,9 @@ type MemberStatus struct {
 	// Why says what it waits for, or why its memory counts as outside.
 	Why string `json:"why,omitempty"`
 }
+
+// States are those that a member can be in.
+var States = []string{"running", "idle", "waiting", "offloaded"}
 
 // Status reads the state as of the last decision.
 func (a *Arbiter) Status() Status {
@@ -89,7 +94,7 @@ func (a *Arbiter) Status() Status {
 func (a *Arbiter) statusOf(s *seat, others blockers) MemberStatus {
 	d, m := &s.demand, s.member
 	status := MemberStatus{
-		PID: m.PID, User: m.User, Name: m.Name, Job: m.job.number, Priority: a.priorityOf(m), Guarantee: s.guarantee,
+		PID: m.PID, User: m.User, Name: m.Name, Number: m.number, Job: m.job.number, Priority: a.priorityOf(m), Guarantee: s.guarantee,
 		State: "running", Need: d.Need, Granted: s.sent.Bytes, Held: d.Held, Host: d.Host, HostHeld: d.HostHeld,
 		Idle: s.idle(a.now), Why: s.why(others),
 	}
@@ -148,3 +153,6 @@ func (s *seat) why(others blockers) string {
 	}
 	return "is taking what it was granted"
 }
+
+// NameOf is what a status calls a member that gave this name.
+func NameOf(given string) string { return clipped(given) }

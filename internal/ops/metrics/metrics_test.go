@@ -24,7 +24,7 @@ func twoPools(context.Context) ([]control.Outcome, error) {
 			Tags:    map[string]engine.Usage{"a\n\"}": {Live: 1}, "a\r\"}": {Live: 2}, "\xff": {Live: 4}},
 		}, Recording: &control.Recording{Error: "the disk is full"}},
 		{Stats: engine.Stats{
-			Device: 1, UUID: "GPU-b", Held: 16, Gated: true, State: "offloaded", Idle: 1500 * time.Millisecond,
+			Device: 1, UUID: "GPU-b", Held: 16, Shared: true, Granted: 24, Gated: true, State: "offloaded", Idle: 1500 * time.Millisecond,
 			WorkWaits: true, Wanted: 5, Anchored: 6, Shadowed: 7, GateShuts: 8, GateFailures: 9, LastGateFailure: "a capture",
 		}},
 	}}
@@ -34,14 +34,14 @@ func twoPools(context.Context) ([]control.Outcome, error) {
 	}, nil
 }
 
-func scrape(survey Survey) *httptest.ResponseRecorder {
+func scrape(survey Survey, glance Glance) *httptest.ResponseRecorder {
 	response := httptest.NewRecorder()
-	Handler(survey, hclog.NewNullLogger()).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	Handler(survey, glance, hclog.NewNullLogger()).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	return response
 }
 
 func TestSeries(t *testing.T) {
-	text := scrape(twoPools).Body.String()
+	text := scrape(twoPools, noArbiter).Body.String()
 	for _, line := range []string{
 		`gpupolicy_pool_up{pid="10",pool="1"} 1`,
 		`gpupolicy_pool_up{pid="11",pool="1"} 0`,
@@ -52,6 +52,7 @@ func TestSeries(t *testing.T) {
 		`gpupolicy_failed_allocations_total{device="0",pid="10",pool="1",uuid="GPU-a"} 3`,
 		`gpupolicy_state{device="1",pid="10",pool="1",state="offloaded",uuid="GPU-b"} 1`,
 		`gpupolicy_state{device="1",pid="10",pool="1",state="running",uuid="GPU-b"} 0`,
+		`gpupolicy_granted_bytes{device="1",pid="10",pool="1",uuid="GPU-b"} 24`,
 		`gpupolicy_gated{device="1",pid="10",pool="1",uuid="GPU-b"} 1`,
 		`gpupolicy_idle_seconds{device="1",pid="10",pool="1",uuid="GPU-b"} 1.5`,
 		`gpupolicy_work_waiting{device="1",pid="10",pool="1",uuid="GPU-b"} 1`,
@@ -70,7 +71,7 @@ func TestSeries(t *testing.T) {
 			t.Errorf("no line %s", line)
 		}
 	}
-	for _, unwanted := range []string{"secret", `gpupolicy_limit_bytes{device="1"`, `gpupolicy_idle_seconds{device="0"`} {
+	for _, unwanted := range []string{"secret", "gpupolicy_arbiter", `gpupolicy_granted_bytes{device="0"`, `gpupolicy_limit_bytes{device="1"`, `gpupolicy_idle_seconds{device="0"`} {
 		if strings.Contains(text, unwanted) {
 			t.Errorf("%s is in:\n%s", unwanted, text)
 		}
@@ -78,13 +79,13 @@ func TestSeries(t *testing.T) {
 }
 
 func TestNamesAreConventional(t *testing.T) {
-	if problems, err := testutil.CollectAndLint(collector{twoPools}); err != nil || problems != nil {
+	if problems, err := testutil.CollectAndLint(collector{twoPools, twins}); err != nil || problems != nil {
 		t.Errorf("%v %v", problems, err)
 	}
 }
 
 func TestFailedSurveyIsNotAnEmptyMachine(t *testing.T) {
-	response := scrape(func(context.Context) ([]control.Outcome, error) { return nil, errors.New("a bad folder") })
+	response := scrape(func(context.Context) ([]control.Outcome, error) { return nil, errors.New("a bad folder") }, twins)
 	if response.Code != http.StatusInternalServerError || !strings.Contains(response.Body.String(), "a bad folder") {
 		t.Errorf("%d %s", response.Code, response.Body)
 	}

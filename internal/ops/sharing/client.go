@@ -87,7 +87,7 @@ func (s *session) await(patience time.Duration) (answer reply, err error) {
 	err = errors.Join(s.conn.SetDeadline(time.Now().Add(patience)), socket.Read(s.in, maxReplyBytes, &answer))
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		err = fmt.Errorf("the arbiter gave no answer within %v: it may be stopped", patience)
+		err = noAnswer(patience)
 	case err != nil:
 	case answer.Version != version:
 		err = invalid.Input(otherRelease(answer.Version, version, answer.Command))
@@ -118,6 +118,29 @@ func call(ctx context.Context, folder string, req request) (Report, error) {
 // Status asks for the state of a folder's arbiter.
 func Status(ctx context.Context, folder string) (Report, error) {
 	return call(ctx, folder, request{Op: opStatus})
+}
+
+// glanceTime is as long as a listing waits for a stopped pool.
+const glanceTime = 3 * time.Second
+
+// Glance is Status for a listing, which must not wait long. With no arbiter, both results are nil.
+func Glance(ctx context.Context, folder string) (*Report, error) {
+	ctx, cancel := context.WithTimeout(ctx, glanceTime)
+	defer cancel()
+	report, err := Status(ctx, folder)
+	switch {
+	case err == nil:
+		return &report, nil
+	case errors.Is(err, ErrNoArbiter), errors.Is(err, socket.ErrEnded), isHangUp(err): // one that hangs up was just leaving
+		return nil, nil
+	case errors.Is(err, context.DeadlineExceeded):
+		err = noAnswer(glanceTime)
+	}
+	return nil, err
+}
+
+func noAnswer(patience time.Duration) error {
+	return fmt.Errorf("the arbiter gave no answer within %v: it may be stopped", patience)
 }
 
 // Swap puts module in charge, or with none the arbiter's own shipped policy of that name.

@@ -37,6 +37,7 @@ class Checkout:
             "PYTHONPATH": str(self.root / "python"),
             "XDG_CACHE_HOME": str(self.root / "build/cache"),
             "GPUPOLICY_CONTROL_DIR": str(self.scratch / "run"),
+            "GPUPOLICY_SHARE_DIR": str(self.scratch / "share"),
             "FAKE_CUDA_DEVICES": "2",
             "FAKE_CUDA_OUTSIDE": "1GiB",
         }

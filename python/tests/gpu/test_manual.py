@@ -33,7 +33,8 @@ sys.stdin.read()
 def shell(child_env: dict[str, str]) -> Iterator[Shell]:
     with tempfile.TemporaryDirectory() as folder:
         path = os.pathsep.join([folder, str(ROOT / "build/bin"), child_env["PATH"]])
-        shell = Shell(Path(folder), child_env | {"PATH": path, "GPUPOLICY_CONTROL_DIR": f"{folder}/run"})
+        sockets = {"GPUPOLICY_CONTROL_DIR": f"{folder}/run", "GPUPOLICY_SHARE_DIR": f"{folder}/share"}
+        shell = Shell(Path(folder), child_env | {"PATH": path} | sockets)
         shell.add_program("python", f'exec {shlex.quote(sys.executable)} "$@"')
         shell.add_program("torchrun", 'exec python -m torch.distributed.run "$@"')
         yield shell

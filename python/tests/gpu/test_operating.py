@@ -45,6 +45,7 @@ def test_a_swap_makes_room_for_a_second_job(child_env: dict[str, str], tmp_path:
     env = child_env | {
         "PYTHONPATH": str(ROOT / "python"),
         "GPUPOLICY_CONTROL_DIR": str(tmp_path / "sockets"),
+        "GPUPOLICY_SHARE_DIR": str(tmp_path / "share"),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # so that device 0 is nvidia-smi's
     }
 
