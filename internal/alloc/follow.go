@@ -242,16 +242,14 @@ func (p *pool) restoreBatch() bool {
 	return moved > 0 && err == nil
 }
 
-// hostToKeep is the least that HostHeld should be.
+// hostToKeep is what no tick may take HostHeld below. A member that may have to give way keeps
+// pages for all its data if it has them, since each switch needs a different number.
 func (p *pool) hostToKeep() uint64 {
-	if !p.budget.grant.given {
+	m := &p.share
+	if m.order.Ready == 0 && !m.order.Wait {
 		return p.hostKept
 	}
-	var ready uint64
-	if p.share.order.Ready > 0 {
-		ready = p.liveOnHost() + p.share.order.Ready + largePage
-	}
-	return min(max(p.hostKept, ready), p.budget.grant.host)
+	return min(max(p.hostKept, max(m.size.pages, m.size.peak, m.size.lastPeak)+piece), p.budget.grant.host)
 }
 
 // shedHost gives up the host pages that are over the grant and hold no live data.
@@ -269,11 +267,11 @@ func (p *pool) shedHost() {
 // getReady makes a few host pages ahead, or once there are enough, the shadows.
 func (p *pool) getReady() {
 	order, host := p.share.order.Terms, &p.pages.counts[OnHost]
-	if order.Ready+order.Shadow == 0 || p.mover.busy() {
+	if order.Ready+order.Shadow == 0 || order.Switching || p.mover.busy() {
 		return
 	}
 	before := host.kept()
-	err := p.keepHost(p.hostToKeep(), readyPages, func() bool { return p.share.order.Terms != order || p.workWaits() })
+	err := p.keepHost(p.liveOnHost()+order.Ready+largePage, readyPages, func() bool { return p.share.order.Terms != order || p.workWaits() })
 	if err == nil && host.kept() > before {
 		p.followIn(0)
 	} else if err == nil && p.share.order.Terms == order && order.Shadow > 0 {

@@ -68,6 +68,8 @@ type Terms struct {
 	Wait   bool   `json:"wait,omitempty"`
 	Ready  uint64 `json:"ready,omitempty"`
 	Shadow uint64 `json:"shadow,omitempty"`
+	// Switching puts Ready off: making a host page holds a lock of the driver's, which a member that wakes needs.
+	Switching bool `json:"switching,omitempty"`
 	// Reach is what the pool could hold if every other member gave way.
 	Reach uint64 `json:"reach,omitempty"`
 }

@@ -65,7 +65,9 @@ func (r *round) shareOutHost() {
 		j := r.jobs[k]
 		for i := j.first; i < j.end; i++ {
 			if m, grant := &r.Members[i], &r.grants[i]; r.isShort(m.Card) {
-				grant.Ready = give(i, min(above(min(grant.Bytes, m.Data), m.Least), r.shortBy(m.Card)+r.Cards[m.Card].Room/50+hostRounding))
+				// At worst it alone has on the host all that the card lacks, with the others' cushions.
+				most := r.shortBy(m.Card) + r.Cards[m.Card].Room/50 + hostRounding + above(m.Data, m.Need)
+				grant.Ready = give(i, min(above(min(grant.Bytes, m.Data), m.Least), above(most, above(m.Data, grant.Bytes))))
 				if j.standing == resting {
 					grant.Shadow = grant.Ready
 				}

@@ -58,7 +58,7 @@ func TestASilentMembersMemoryCountsAsOutside(t *testing.T) {
 	r.policy.grants["old"] = wire.Grant{}
 	fresh := r.waiter("fresh", 16*GiB)
 	r.clock.Advance(6 * time.Second)
-	equal(t, "all that there is", fresh.orders[0].Terms.Goal, 4*GiB)
+	equal(t, "all that there is", fresh.orders[0].Goal, 4*GiB)
 	equal(t, "granted", fresh.orders[0].Bytes, 4*GiB)
 	if why := r.Status().Cards[0].Members[0].Why; !strings.Contains(why, "may be stopped") {
 		t.Errorf("why: %q", why)
@@ -109,7 +109,7 @@ func TestAJobWaitsAsAWhole(t *testing.T) {
 	equal(t, "what it keeps", first.orders[0].Bytes, 8*GiB)
 
 	second.tell(func(d *alloc.Demand) { d.Stuck, d.Unquiet, d.Quiet = "", false, true })
-	equal(t, "at the next try", first.orders[0].Terms.Wait && first.orders[0].Bytes == 0, true)
+	equal(t, "at the next try", first.orders[0].Wait && first.orders[0].Bytes == 0, true)
 }
 
 func TestRoomIsMeasuredOnlyWhileNothingMoves(t *testing.T) {
@@ -201,4 +201,18 @@ func TestAtRestNothingIsDecidedOrSent(t *testing.T) {
 	equal(t, "decisions", r.Status().Decisions, decisions)
 	p.tell(nil)
 	equal(t, "orders", p.got, orders)
+}
+
+func TestNoHostPageIsMadeAheadDuringASwitch(t *testing.T) {
+	r := newRig(t, arbiter.Options{})
+	lacking, ready := r.holder(named{Name: "lacking"}, 4*GiB), r.holder(named{Name: "ready"}, 4*GiB)
+	for _, name := range []string{"lacking", "ready"} {
+		r.policy.grants[name] = wire.Grant{Bytes: 4 * GiB, Ready: 2 * GiB}
+	}
+	ready.tell(func(d *alloc.Demand) { d.HostHeld = 2 * GiB })
+	waking := r.waiter("waking", 8*GiB)
+	equal(t, "the one that lacks pages is told", lacking.orders[0].Switching, true)
+	equal(t, "the one that has them is told", ready.orders[0].Switching, false)
+	waking.tell(func(d *alloc.Demand) { d.Held, d.Waiting = 8*GiB, false })
+	equal(t, "afterwards", lacking.orders[0].Switching, false)
 }

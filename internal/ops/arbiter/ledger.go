@@ -22,6 +22,8 @@ func (s *seat) claim() (card, host uint64) {
 type purse struct {
 	cards []uint64 // by card.index
 	host  uint64
+	// switching is set while some member is taking what it waits for.
+	switching bool
 }
 
 // draw returns as much of goal as a seat with that claim can have now.
@@ -42,6 +44,7 @@ func (a *Arbiter) handOut() {
 		at := s.card.index
 		free.cards[at], free.host = above(free.cards[at], card), above(free.host, host)
 		reach[at] = above(reach[at], s.keepsForGood())
+		free.switching = free.switching || (s.demand.Waiting && !s.goal.Wait && !s.silent)
 	}
 	// Those that wait, and those whose giving way they wait for, come before any growth or preparing.
 	urgent := func(s *seat) bool { return (s.demand.Waiting && !s.goal.Wait) || s.demand.Held > s.goal.Bytes }
@@ -64,6 +67,8 @@ func (a *Arbiter) order(s *seat, free *purse, reach uint64) {
 		HostGoal: s.goal.Host, Host: draw(&free.host, host, s.goal.Host),
 		Ready: min(s.goal.Ready, s.card.total), Shadow: min(s.goal.Shadow, s.card.total),
 	}
+	// One that has its pages need not hear of each switch.
+	terms.Switching = free.switching && terms.Ready > 0 && s.demand.HostHeld < s.demand.Host+terms.Ready
 	if terms.Wait && s.member.job.stillStopping() {
 		terms.Bytes = max(terms.Bytes, min(s.sent.Bytes, s.demand.Held)) // if one fails to stop, all go on as they were
 	}

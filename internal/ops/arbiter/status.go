@@ -142,6 +142,8 @@ func (s *seat) why(others blockers) string {
 		return "its memory stays for now: " + d.Stuck
 	case !d.Waiting:
 		return ""
+	case s.sent.Wait && others.running != nil && others.running.member.Priority > s.member.Priority:
+		return "waits while " + others.running.member.Name + ", of higher priority, has the card"
 	case s.sent.Wait && others.running != nil:
 		return "waits for its turn, while " + others.running.member.Name + " has the card"
 	case s.sent.Wait:
