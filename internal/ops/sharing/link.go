@@ -129,7 +129,11 @@ func (l *Link) join() (*session, error) {
 // exchange carries demands and orders until the connection ends.
 func (l *Link) exchange(s *session, joined func()) error {
 	ctx, hangUp := context.WithCancelCause(l.ctx)
-	context.AfterFunc(ctx, func() { s.conn.Close() })
+	context.AfterFunc(ctx, func() {
+		// A forked child may have a copy, and closing alone would then leave a ghost of this member with the arbiter.
+		_ = s.conn.CloseWrite()
+		s.conn.Close()
+	})
 	box, unanswered := newOutbox(), new(atomic.Int32)
 	l.outbox.Store(box)
 	l.engine.SetArbitrated(true)

@@ -22,6 +22,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/alloc"
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/simgpu"
 	"github.com/gpupolicy/gpupolicy/internal/ops/arbiter"
 	"github.com/gpupolicy/gpupolicy/internal/ops/socket"
 	"github.com/gpupolicy/gpupolicy/policies"
@@ -260,6 +261,28 @@ func TestAMemberGivesUpAnArbiterThatDoesNotAnswer(t *testing.T) {
 	box.put(update{Demand: &alloc.Demand{Waiting: true}})
 	if err := sendDemands(t.Context(), &session{conn: conn.(*net.UnixConn)}, box, unanswered); err == nil || !strings.Contains(err.Error(), "may be stopped") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAMemberLeavesThoughAForkedChildHasItsSocket(t *testing.T) {
+	folder, _ := served(t, Options{})
+	s, link := joined(t, folder, "parent"), NewLink(folder, Wish{}, hclog.NewNullLogger())
+	childs, err := s.conn.File()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer childs.Close()
+	s.ask(t, 1)
+	if link.engine, err = alloc.New(alloc.Options{Driver: simgpu.New()}, alloc.Wiring{}); err != nil {
+		t.Fatal(err)
+	}
+	_ = link.exchange(s, link.stop)
+	for end := time.Now().Add(10 * time.Second); ; time.Sleep(time.Millisecond) {
+		if report, err := Status(t.Context(), folder); err == nil && len(report.Cards) == 0 {
+			return
+		} else if time.Now().After(end) {
+			t.Fatalf("it is still a member: %+v, %v", report.Cards, err)
+		}
 	}
 }
 
