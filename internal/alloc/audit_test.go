@@ -162,3 +162,6 @@ func (a *audit) pages(p *pool) {
 			where, held[where], draining[where], a.cached[where], counts.held, counts.draining, counts.cached)
 	}
 }
+
+// ErrCaptureGoingOn is for tests in which one thread captures while another pauses.
+var ErrCaptureGoingOn = errCaptureGoingOn
