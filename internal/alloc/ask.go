@@ -27,12 +27,16 @@ func (p *pool) ask() uint64 {
 	return p.share.asked
 }
 
-func (p *pool) endIdleness() { p.idleness.idle = false }
+func (p *pool) endIdleness() {
+	p.idleness.idle = false
+	dropMark(&p.idleness.mark) // so that the time before now does not count as idle
+}
 
 // A plea is one request's dealing with the arbiter.
 type plea struct {
 	ask       uint64 // zero until it is made
 	bytes     uint64
+	need      uint64 // the pool's, when it last asked
 	waits     bool
 	since     time.Duration
 	grantedAt time.Duration // when its order was found complete, or zero
@@ -54,6 +58,9 @@ func (p *pool) awaitGrant(ctx context.Context, r *request, lacks *shortfall) (st
 		}
 		*q = plea{ask: p.ask(), bytes: bytes, waits: true, since: p.now}
 		m.wanted, m.waiters = m.wanted+bytes, m.waiters+1
+		q.need = p.demand().Need
+	} else if need := p.demand().Need; need > q.need && m.answered(q.ask) {
+		q.ask, q.need = p.ask(), need // other threads may have taken what was granted
 	}
 	pause := time.Second
 	switch {
@@ -108,6 +115,18 @@ func (p *pool) awaitNeed(ctx context.Context) error {
 		need := p.demand().Need
 		return m.answered(ask) && (need == 0 || m.order.Refusal != "" || (!m.order.Wait && (m.complete() || m.order.Bytes >= need)))
 	})
+}
+
+// awaitWaking is wakeUp for a caller that is not at the gate. A member waits for its turn.
+func (p *pool) awaitWaking() error {
+	if p.share.joined && p.latch.asleep {
+		p.ask()
+		if err := p.awaitOrders(context.Background(), func() bool { return !p.latch.asleep }); err != nil {
+			return err
+		}
+	}
+	p.wakeUp()
+	return nil
 }
 
 // awaitGrantOf is for memory that no request stands for. The pool asks for it until done is called.

@@ -18,10 +18,7 @@ func (e *Engine) BeginCapture(device int) error {
 	}
 	if e.gate.Gate != nil {
 		// Nothing can come back during the capture. A closed engine fails below.
-		_ = e.eachOpen(AllDevices, func(p *pool) error {
-			p.wakeUp()
-			return nil
-		})
+		_ = e.eachOpen(AllDevices, (*pool).awaitWaking)
 	}
 	err = p.locked(func(p *pool) error {
 		if p.device != nil {

@@ -39,6 +39,12 @@ func (b *captureBook) declare(device, change int) {
 	b.declared[AllDevices] += change
 }
 
+func (b *captureBook) anyDeclared() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.declared[AllDevices] > 0
+}
+
 // awaitCalm waits for the hazards to a device that began before its capture was declared.
 // The caller must hold no pool's lock, since they need theirs to end.
 func (b *captureBook) awaitCalm(device int) {

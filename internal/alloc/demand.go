@@ -59,7 +59,7 @@ func (p *pool) demand() Demand {
 	m := &p.share
 	d := Demand{
 		Card: m.card.UUID, Total: m.card.Total, Asked: m.asked, Heard: m.order.Number,
-		Wanted: m.wanted + m.driverRoom, Waiting: m.waiters > 0 || (m.gateAsked && !p.parked()),
+		Wanted: m.wanted + m.driverRoom, Waiting: m.waiters > 0 || (m.gateAsked && !p.latch.suspended),
 		Moving: m.following.moving || (m.driverRoom > 0 && m.waiters == 0),
 	}
 	if d.Need, d.Data = d.Wanted, d.Wanted; p.device == nil {

@@ -21,6 +21,7 @@ const (
 type following struct {
 	step    timer
 	running bool
+	called  bool // while it was running, so another step is due
 	moving  bool
 
 	// stuck is why the pool cannot give way, until stuckUntil at the least.
@@ -50,12 +51,15 @@ func (p *pool) lookAsMember() {
 func (p *pool) follow() {
 	f := &p.share.following
 	if f.running {
-		return // that call sees any new order before it ends
+		f.called = true
+		p.tellChanges() // or a long move would count as silence
+		return
 	}
 	f.running = true
 	for again := true; again && !p.closed && p.engine.background.Err() == nil; {
 		order, asked := p.share.order.Terms, p.share.asked
-		again = p.followStep() || order != p.share.order.Terms || asked != p.share.asked
+		f.called = false
+		again = p.followStep() || f.called || order != p.share.order.Terms || asked != p.share.asked
 	}
 	if f.running, f.moving = false, false; !p.closed {
 		p.tellChanges()
@@ -161,7 +165,11 @@ func (p *pool) hushToYield() (unhush func(), err error) {
 	case !p.mayHush():
 		return nil, p.latch.lastFailure
 	default:
-		unhush, err = p.hush(p.engine.background)
+		// A capture that was declared meanwhile could never end behind a shut gate.
+		if unhush, err = p.hush(p.engine.background); err == nil && p.quiet.book.anyDeclared() {
+			unhush()
+			unhush, err = nil, errCaptureGoingOn
+		}
 	}
 	if !errors.Is(err, errCaptureGoingOn) {
 		f.blockedSince = 0
@@ -214,6 +222,7 @@ func (p *pool) comeBack() bool {
 	}
 	f.lagsSince, f.tricklesSince, m.gateAsked, p.latch.asleep = 0, 0, false, false
 	p.reopen()
+	p.wakeSleepers()
 	return true
 }
 

@@ -59,7 +59,7 @@ func (p *pool) lookAtGate() {
 	w := &p.idleness
 	elapsed, working := p.now-w.lookedAt, w.worked
 	w.lookedAt, w.worked = p.now, false
-	if !working && !w.idle && !p.workWaits() {
+	if !working && !w.idle && !p.workWaits() && p.share.waiters == 0 {
 		working = p.pollQueuedWork()
 	}
 	if working && elapsed > 0 {

@@ -91,10 +91,21 @@ func (e *Engine) Reach(device int) (bytes uint64, shared bool, err error) {
 	}
 	err = e.withOpenPool(device, func(p *pool) error {
 		p.measure()
-		bytes, shared = above(p.share.order.Reach, p.share.size.pages+p.budget.charged), p.budget.grant.given
+		bytes, shared = above(p.share.order.Reach, above(p.share.size.pages, p.keptOnHost())+p.budget.charged), p.budget.grant.given
 		return nil
 	})
 	return bytes, shared, err
+}
+
+// keptOnHost is the live data that a rule or a pause keeps off the card.
+func (p *pool) keptOnHost() uint64 {
+	switch {
+	case p.quiet.paused:
+		return p.liveOnHost()
+	case p.host == 0 || p.mover.busy() || !p.quiet.mayMove():
+		return p.share.size.staying
+	}
+	return above(p.liveOnHost(), totalSize(p.movable(OnHost)))
 }
 
 // lookAtCard learns what the arbiter needs to know of a card on which the pool has no context.
