@@ -212,7 +212,7 @@ func (e *Engine) lockOpenAsMember(p *pool) (err error) {
 			if p.device != nil {
 				return nil
 			}
-			return p.named(p.askContextRoom(uint64(bit(!p.share.hasContext)) * firstContextGuess << try))
+			return p.named(p.askContextRoom(bit(!p.share.hasContext) * firstContextGuess << try))
 		})
 		if err != nil {
 			return err
