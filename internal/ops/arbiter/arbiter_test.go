@@ -92,6 +92,35 @@ func TestEveryGrantIsChecked(t *testing.T) {
 	}
 }
 
+func TestContextsThatDoNotFitTogetherAreMadeInTurn(t *testing.T) {
+	r := newRig(t, arbiter.Options{})
+	newcomer := func(name string) *puppet {
+		p := r.join(arbiter.Identity{Name: name})
+		p.tell(func(d *alloc.Demand) {
+			d.Need, d.Data, d.Wanted, d.Anchored, d.Waiting, d.Free = 2*GiB, 2*GiB, 2*GiB, 2*GiB, true, pointer[uint64](3*GiB)
+		})
+		return p
+	}
+	first, second := newcomer("first"), newcomer("second")
+	equal(t, "the first's grant", first.orders[0].Bytes, 2*GiB)
+	equal(t, "that the second waits", second.orders[0].Wait, true)
+
+	first.tell(func(d *alloc.Demand) { *d = alloc.Demand{Card: d.Card, Total: d.Total, Heard: d.Heard} })
+	first.tell(func(d *alloc.Demand) { d.Free = pointer[uint64](GiB) })
+	order := second.orders[0]
+	equal(t, "that the second may try with what there is", !order.Wait && order.Bytes == order.Goal, true)
+}
+
+func TestAGuaranteeThatAnOutsiderHasTakenHoldsNobody(t *testing.T) {
+	r := newRig(t, arbiter.Options{})
+	p := r.join(arbiter.Identity{Guarantee: alloc.Limit{Bytes: 10 * GiB}})
+	p.tell(nil)
+	p.tell(func(d *alloc.Demand) { d.Free = pointer[uint64](4 * GiB) })
+	p.tell(func(d *alloc.Demand) { d.Need, d.Data, d.Waiting = 10*GiB, 10*GiB, true })
+	equal(t, "its grant", p.orders[0].Bytes, 4*GiB)
+	equal(t, "its goal", p.orders[0].Goal, 4*GiB)
+}
+
 func TestAJobWaitsAsAWhole(t *testing.T) {
 	r := newRig(t, arbiter.Options{})
 	first, second := r.holder(named{Name: "first", Job: "j"}, 8*GiB), r.holder(named{Name: "second", Job: "j"}, 8*GiB)

@@ -28,12 +28,30 @@ func (a *Arbiter) setGoals() {
 		rest = rest[n:]
 	}
 	for _, c := range a.cards {
+		c.rationLeasts()
 		cutToFit(c.seats, c.room(), func(s *seat) (*uint64, uint64) { return &s.goal.Bytes, s.least })
 	}
 	for _, s := range a.seats {
 		s.goal.Host = min(cmp.Or(s.goal.Host, s.demand.Data+hostRounding), a.options.HostTotal)
 	}
 	cutToFit(a.seats, a.hostBudget(), func(s *seat) (*uint64, uint64) { return &s.goal.Host, s.staysOnHost() })
+}
+
+// rationLeasts serves in order the leasts that the card cannot hold together. A member waits
+// for all of its goal, so one that can never be met would hold it for good.
+func (c *card) rationLeasts() {
+	left, contextAhead := c.room(), false
+	for _, s := range c.seats {
+		left = above(left, min(s.least, s.demand.Held))
+	}
+	for _, s := range c.seats {
+		held := min(s.least, s.demand.Held)
+		forContext := s.demand.Held == 0 && s.demand.Anchored > 0 && !s.silent
+		if forContext && contextAhead && s.least > left {
+			s.least, s.goal.Bytes, s.goal.Wait = 0, 0, true // that context will take less than it asked for
+		}
+		s.least, contextAhead = draw(&left, held, s.least), contextAhead || (forContext && !s.goal.Wait)
+	}
 }
 
 func (a *Arbiter) hostBudget() uint64 {
