@@ -42,7 +42,7 @@ def own_files(environment: dict[str, str], tmp_path_factory: pytest.TempPathFact
     shutil.copy(folder / "mine.wasm", folder / "night.wasm")
     too_many_locals = section(10, b"\x08\1\xff\xff\xff\xff\x0f\x7f\x0b", b"\4\0\x41\x08\x0b", b"\4\0\x41\0\x0b")
     (folder / "broken.wasm").write_bytes(NO_OPINIONS[: NO_OPINIONS.rindex(10)] + too_many_locals)
-    for name in ("train.py", "job.py", "simulation"):
+    for name in ("train.py", "job.py", "server.py", "simulation"):
         shutil.copy(PROGRAMS / "train.py", folder / name)
     for name, trace in {"oom.pickle": "llama_lora_oom", "snapshot.pickle": "gpt2_fixed"}.items():
         (folder / name).write_bytes(gzip.decompress((ROOT / f"testdata/traces/{trace}.pickle.gz").read_bytes()))

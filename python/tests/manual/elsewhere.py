@@ -29,6 +29,8 @@ BLOCKS = {
     ("docs/operating.md", "gpupolicy.dask"): "test_examples.py",
     ("docs/operating.md", "dist.broadcast_object_list"): "gpu/test_manual.py",
     ("docs/operating.md", "kind: Pod"): "test_examples.py runs its containers' commands",
+    ("docs/sharing.md", "ExecStart="): "test_examples.py runs its command",
+    ("docs/sharing.md", "c.Spawner.cmd"): "test_examples.py runs its command",
     ("docs/embedding-c.md", "gpupolicy_open("): "test_examples.py",
     ("docs/embedding-go.md", "package main"): "make test-embedding-go",
     ("docs/gorgonia.md", "gorgonia.New("): "the page's own go build compiles it, in test_commands.py",

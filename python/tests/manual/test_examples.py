@@ -1,8 +1,10 @@
 """The manual's blocks of code, each inside the least program that it needs, and the figures that it says repeat."""
 
 import json
+import os
 import re
 import shlex
+import types
 import urllib.request
 
 import pytest
@@ -59,6 +61,20 @@ def test_the_pod_exports_what_the_queries_ask_for(shell: Shell) -> None:
     queried = set(re.findall(r"gpupolicy_\w+", block(page, "sum by")))
     assert queried
     assert queried <= set(re.findall(r"^gpupolicy_\w+", scrape, re.MULTILINE))
+
+
+def test_a_hubs_server_joins_the_service(shell: Shell) -> None:
+    page = "docs/sharing.md"
+    shell.placeholders |= {"/usr/local/bin/gpupolicy": "gpupolicy", "/run/gpupolicy": f"{shell.folder}/service"}
+    shell.placeholders |= {"video": str(os.getegid()), "jupyterhub-singleuser": "python server.py"}
+    service = re.search(r"^ExecStart=(.*)", block(page, "ExecStart="), re.MULTILINE)[1]
+    spawner = types.SimpleNamespace()
+    exec(block(page, "c.Spawner.cmd"), {"c": types.SimpleNamespace(Spawner=spawner)})
+    shell.environment |= {name: shell.fill(value) for name, value in spawner.environment.items()}
+    with shell.until_interrupted(service, "Arbitrating"), shell.job(shlex.join(spawner.cmd)):
+        report = json.loads(shell.run("gpupolicy status arbiter --json"))
+    assert not report["on_demand"]
+    assert [member["pid"] for member in report["cards"][0]["members"]] == [int(shell.placeholders["PID"])]
 
 
 def test_c(shell: Shell) -> None:
