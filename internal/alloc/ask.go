@@ -163,7 +163,8 @@ func (p *pool) awaitDriverRoom(ctx context.Context, size uint64, lasts time.Dura
 
 func (p *pool) endDriverRoom() {
 	p.share.roomLapses.cancel()
-	p.share.driverRoom, p.budget.grant.forDriver = 0, 0
+	p.readClock()
+	p.share.driverRoom, p.share.roomEnded, p.budget.grant.forDriver = 0, p.now, 0
 }
 
 // AskContextRoom has a member's arbiter make room for a context, which the caller then makes. Try counts from 0.

@@ -64,7 +64,9 @@ func (p *pool) demand() Demand {
 	}
 	if d.Need, d.Data = d.Wanted, d.Wanted; p.device == nil {
 		d.Anchored = m.driverRoom // a context cannot lie on the host, nor wait for a turn that may never come
-		d.Idle = time.Duration(bit(d.Wanted == 0 && !d.Waiting))
+		if p.readClock(); d.Wanted == 0 && !d.Waiting {
+			d.Idle = max(p.now-m.roomEnded, 1)
+		}
 		return d
 	}
 	p.measure()

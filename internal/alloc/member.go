@@ -31,6 +31,7 @@ type membership struct {
 	hasContext bool
 	driverRoom uint64 // asked for on the driver's behalf
 	roomLapses timer
+	roomEnded  time.Duration // a pool that is not open has been idle since
 
 	size      workingSet
 	following following
