@@ -2,6 +2,7 @@
  *
  * It makes the primary context of each card, allocates so much on each, and says "ready". Then it answers
  * each command with one line. A wrong byte or a failed call ends it with code 1, and the end of its input with 0.
+ * Like Python, it only notes a SIGINT: at the end of that pass it says "interrupted", and exits.
  *
  *   pass [N]    changes and checks every block, N times          "ok PASSES", the passes so far
  *   work MS     makes passes for so long                         the same
@@ -14,6 +15,7 @@
  */
 #include <gpupolicy.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,6 +60,9 @@ static struct block {
 
 static int card_count = 1, block_count, kept_by_free;
 static long passes;
+static volatile sig_atomic_t interrupted;
+
+static void note(int number) { interrupted = number; }
 
 static void start(struct card *card, CUdevice device) {
   void *module;
@@ -126,6 +131,7 @@ static void pass(void) {
   for (int i = 0; i < block_count; i++) change(&blocks[i]);
   for (int i = 0; i < block_count; i++) check(&blocks[i]);
   passes++;
+  if (interrupted) puts("interrupted"), exit(128 + interrupted);
 }
 
 static void jam(void) {
@@ -175,6 +181,7 @@ static void obey(const char *command, const char *argument) {
 int main(int argc, char **argv) {
   setvbuf(stdin, NULL, _IONBF, 0); /* so that poll sees every command that is still to come */
   setvbuf(stdout, NULL, _IOLBF, 0);
+  signal(SIGINT, note);
   srandom((unsigned)getpid());
   if (argc > 2) card_count = atoi(argv[2]);
   OK(cuInit(0));

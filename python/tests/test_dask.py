@@ -1,7 +1,13 @@
 """The Dask helpers on a real LocalCluster of two worker processes, on the fake driver."""
 
+import ctypes
 import gzip
+import json
+import os
 import pickle
+import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +18,7 @@ import gpupolicy
 from support import MiB
 
 ROOT = Path(__file__).resolve().parents[2]
+COMMAND = ROOT / "build/bin/gpupolicy"
 KEPT = []
 
 
@@ -100,3 +107,32 @@ def test_a_policy_is_checked_before_it_travels(tmp_path: Path) -> None:
         with pytest.raises(gpupolicy.InvalidArgumentError, match=cause):
             dask.Plugin(policy, settings)
     assert not gpupolicy.installed()
+
+
+def allocate_from_the_driver() -> int:
+    """As a framework does, which knows nothing of gpupolicy."""
+    driver, context, address = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_uint64()
+    assert driver.cuInit(0) == driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    assert driver.cuCtxSetCurrent(context) == 0
+    assert driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(32 * MiB)) == 0
+    return os.getpid()
+
+
+def print_workers_and_members() -> None:
+    with cluster_of(2) as client:
+        workers = sorted(client.run(allocate_from_the_driver).values())
+        status = json.loads(subprocess.check_output([COMMAND, "status", "arbiter", "--json"], timeout=60))
+    print(json.dumps({"workers": workers, "cards": status["cards"]}))
+
+
+def test_workers_started_under_run_share_are_members(fake_env: dict[str, str]) -> None:
+    program = [sys.executable, "-c", "import test_dask; test_dask.print_workers_and_members()"]
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # tmp_path is too long for a socket
+        environment = fake_env | {"GPUPOLICY_SHARE_DIR": folder}
+        command = [COMMAND, "run", "--share", "--priority", "3", "--", *program]
+        seen = json.loads(subprocess.check_output(command, env=environment, cwd=Path(__file__).parent, timeout=120))
+    (card,) = seen["cards"]
+    members = card["members"]
+    assert sorted(member["pid"] for member in members) == seen["workers"]
+    assert [member["priority"] for member in members] == [3, 3]
+    assert len({member["job"] for member in members}) == 2, "a worker must be able to give way on its own"
