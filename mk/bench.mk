@@ -1,6 +1,6 @@
 # The comparison with other allocators, and the soak test on a card.
 
-.PHONY: bench bench-gate bench-gate-call bench-pause bench-share test-gpu-soak
+.PHONY: bench bench-arbiter bench-gate bench-gate-call bench-pause bench-share test-gpu-soak
 
 # BENCH takes the options of bench/run.py, such as --sections jobs --repeats 3.
 bench: libs build/bin/gpupolicy build/bench/pair
@@ -11,6 +11,12 @@ bench-gate: libs build/bin/gpupolicy
 
 bench-share: libs build/bin/gpupolicy
 	python3 bench/run.py --sections share $(BENCH)
+
+bench-arbiter: libs build/bin/gpupolicy build/fake/libcuda.so.1
+	@mkdir -p build/bench
+	$(CC) -O2 -Wall -Wextra -Werror -o build/bench/member capi/testdata/member.c -Icapi -L$(CAPI_OUT) -Lbuild/fake \
+		-lgpupolicy -lcuda -Wl,-rpath,$(abspath $(CAPI_OUT))
+	python3 bench/arbiter.py $(BENCH)
 
 bench-gate-call: libs build/bin/gpupolicy build/fake/libcuda.so.1
 	@mkdir -p build/bench
