@@ -31,6 +31,7 @@ type following struct {
 	stuckInARow  uint
 	blockedSince time.Duration // when a capture first kept the gate open, or zero
 	excusedUntil time.Duration
+	hostAsk      uint64 // made when the grant of host memory was found too small, or zero
 
 	// While data comes back: since when less than a batch has been on offer, or the card has lagged behind the grant.
 	tricklesSince, lagsSince time.Duration
@@ -85,7 +86,9 @@ func (p *pool) followStep() bool {
 	if p.tellNews(); m.order.Number == 0 {
 		return false
 	}
-	p.shedHost()
+	if p.shedHost(); p.liveExcess() == 0 {
+		m.following.hostAsk = 0
+	}
 	mustHold := m.order.Wait && !p.latch.asleep && !p.latch.suspended && p.now >= m.following.excusedUntil
 	switch {
 	case (mustHold || p.liveExcess() > 0) && m.following.stuck == "":
@@ -129,7 +132,7 @@ func (p *pool) yield(mustHold bool) bool {
 		return err != nil && p.getStuck(err, true)
 	}
 	defer unhush()
-	if p.noticeTraffic(); m.joined && (m.order.Wait && p.now >= f.excusedUntil || p.idleness.idle) {
+	if p.noticeTraffic(); m.joined && !p.latch.asleep && (m.order.Wait && p.now >= f.excusedUntil || p.idleness.idle) {
 		p.fallAsleep()
 	}
 	size := p.liveExcess()
@@ -142,7 +145,7 @@ func (p *pool) yield(mustHold bool) bool {
 		return false
 	}
 	p.passFences() // of what other threads have freed meanwhile
-	if err != nil || (moved == 0 && p.liveExcess() > 0 && !p.awaitsHost()) {
+	if err != nil || (moved == 0 && p.liveExcess() > 0 && !p.awaitsHost() && !p.asksForHost()) {
 		return p.getStuck(errors.Join(err, errors.New(p.whyItStays(nil))), false)
 	}
 	f.stuckInARow = 0
@@ -152,6 +155,16 @@ func (p *pool) yield(mustHold bool) bool {
 // awaitsHost reports whether nothing can leave until others have given up more host memory.
 func (p *pool) awaitsHost() bool {
 	return p.share.order.Host < p.share.order.HostGoal && p.obtainable(OnHost)+p.shadows.bytes < largePage
+}
+
+// asksForHost reports whether an answer may yet bring host memory, since the order may be from before the pool grew.
+func (p *pool) asksForHost() bool {
+	m, f := &p.share, &p.share.following
+	if f.hostAsk == 0 && p.budget.hostGrantLeft() < largePage {
+		m.asked++
+		f.hostAsk = m.asked
+	}
+	return f.hostAsk != 0 && !m.answered(f.hostAsk)
 }
 
 // hushToYield returns neither if it will be tried again soon.

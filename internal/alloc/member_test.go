@@ -146,6 +146,18 @@ func TestACaptureThatBeginsAsTheGateShutsGoesFirst(t *testing.T) {
 	})
 }
 
+func TestAMemberThatHasGrownAsksForHostMemoryBeforeItIsStuck(t *testing.T) {
+	withWard(t, func(t *testing.T, w *ward) {
+		withoutHost := func() {
+			w.Obey(0, alloc.Order{Terms: alloc.Terms{Number: 2, Answers: w.demand().Asked, Wait: true}})
+		}
+		withoutHost()
+		equal(t, "that it is stuck under an order that may be old", w.demand().Stuck != "", false)
+		withoutHost()
+		equal(t, "that it is stuck after the answer", w.demand().Stuck != "", true)
+	})
+}
+
 // Only a member that says it waits finds out that its arbiter is stopped.
 func TestAPausedMemberSaysThatWorkWaits(t *testing.T) {
 	withWard(t, func(t *testing.T, w *ward) {
