@@ -56,7 +56,12 @@ func (p *process) check(err error) {
 
 func (p *process) end() {
 	p.t.Helper()
-	p.check(p.Audit())
+	err := p.Audit()
+	for try := 0; err != nil && try < 100; try++ { // the pages that a timer has in hand are on no list
+		time.Sleep(p.copyTime)
+		err = p.Audit()
+	}
+	p.check(err)
 	p.check(p.Close())
 	for device := 0; p.machine.GPU(device) != nil; device++ {
 		p.check(p.machine.GPU(device).Err())
