@@ -39,10 +39,14 @@ func newCompareCommand() *cobra.Command {
 		Long: `Replay a trace under several policies on a simulated card, beside what the
 recording's own allocator held. With no TRACE, a sample from a real job is used.
 
-` + traceHelp + "\n\n" + choicesHelp,
+` + traceHelp + "\n\n" + choicesHelp + `
+
+Where a scenario's processes share a card, the arbiter's policies are compared:
+the scenario's own, the plain fallback, and any that --policy or --set adds.`,
 		Example: `  gpupolicy compare
   gpupolicy compare oom.pickle --limit 22GiB --html report.html
-  gpupolicy compare job.scenario --policy lazyinit --policy spill --set order=oldest --policy mine.wasm`,
+  gpupolicy compare job.scenario --policy lazyinit --policy spill --set order=oldest --policy mine.wasm
+  gpupolicy compare team.scenario --set turn=30s --html day.html`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error { return c.run(args) },
 	}
@@ -75,7 +79,7 @@ func (c *compareCommand) run(args []string) error {
 	defer t.Close()
 	library := &replay.Library{Logger: options.Logger}
 	defer library.Close()
-	choices, err := c.choices(library)
+	choices, err := c.choices(library, t)
 	if err != nil {
 		return err
 	}

@@ -46,7 +46,10 @@ func addChoiceFlags(cmd *cobra.Command) *choiceFlags {
 	return f
 }
 
-func (f *choiceFlags) choices(library *replay.Library) ([]trace.Choice, error) {
+func (f *choiceFlags) choices(library *replay.Library, t *trace.Trace) ([]trace.Choice, error) {
+	if t.Arbiter != nil {
+		return library.Arbiters(t, f.chosen, f.common)
+	}
 	chosen := f.chosen
 	if chosen == nil {
 		for _, name := range policies.Names() {

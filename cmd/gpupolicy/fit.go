@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
@@ -45,9 +47,13 @@ func (c *fitCommand) run(path string) error {
 		return err
 	}
 	defer t.Close()
+	if t.Arbiter != nil {
+		return badInput(fmt.Errorf("%s: fit finds the limit of one process, and this scenario shares its card: "+
+			"try sizes of card with gpupolicy compare --capacity SIZE", t.Place(t.ArbiterLine)))
+	}
 	library := &replay.Library{Logger: options.Logger}
 	defer library.Close()
-	choices, err := c.choices(library)
+	choices, err := c.choices(library, t)
 	if err != nil {
 		return err
 	}

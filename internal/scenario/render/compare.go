@@ -23,16 +23,20 @@ const (
 type Summary struct {
 	Trace  string       `json:"trace"`
 	Format trace.Format `json:"format"`
-	// Recording is what the trace shows by itself, and Policies what is modelled.
-	Recording *replay.Survey   `json:"recording"`
+	// Recording is what the trace shows by itself, and Policies what is modelled. A shared card has no Recording and no Advice.
+	Recording *replay.Survey   `json:"recording,omitzero"`
 	Policies  []*replay.Result `json:"policies"`
 	Findings  []string         `json:"findings"`
 	Warnings  []string         `json:"warnings,omitempty"`
-	Advice    Advice           `json:"advice"`
+	Advice    Advice           `json:"advice,omitzero"`
 }
 
 // Summarize gathers a comparison's figures, findings and advice.
 func Summarize(c *replay.Comparison) Summary {
+	if t := c.Trace; t.Arbiter != nil {
+		found := append(arbiterFindings(c), describeSharedModel(c.Results[0]))
+		return Summary{Trace: t.Name, Format: t.Format, Policies: c.Results, Findings: found, Warnings: t.Warnings}
+	}
 	return Summary{c.Trace.Name, c.Trace.Format, c.Survey, c.Results, append([]string{}, findings(c)...), c.Trace.Warnings, advise(c)}
 }
 
@@ -91,6 +95,9 @@ func owners(s *replay.Survey) [][]string {
 
 // WriteComparison writes the table, what explains it, and the advice.
 func WriteComparison(out io.Writer, c *replay.Comparison) error {
+	if c.Trace.Arbiter != nil {
+		return writeArbiterComparison(out, c)
+	}
 	var text strings.Builder
 	paragraph(&text, describeTrace(c.Trace, c.Survey))
 	writeTable(&text, "", append([][]string{strings.Split(figuresHeading, "\t")}, figures(c)...))

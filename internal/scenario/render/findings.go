@@ -39,8 +39,9 @@ func labels(c *replay.Comparison) []string {
 	for i, r := range c.Results {
 		choice := trace.Choice{Name: r.Policy, Settings: r.Settings}
 		for j, other := range c.Results {
-			if r.Policy == "" || other.Policy == r.Policy && c.Choices[j].Name != c.Choices[i].Name {
-				choice.Name = c.Choices[i].Name
+			named := c.Choices[i].Name // empty for a scenario's own arbiter
+			if named != "" && (r.Policy == "" || other.Policy == r.Policy && c.Choices[j].Name != named) {
+				choice.Name = named
 			}
 		}
 		names[i] = units.Plain(choice.String())

@@ -2,7 +2,7 @@ package render
 
 import (
 	"cmp"
-	_ "embed"
+	"embed"
 	"fmt"
 	"html/template"
 	"io"
@@ -13,8 +13,16 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
 )
 
-//go:embed page.html
-var pageSource string
+//go:embed *.html
+var layouts embed.FS
+
+func execute(out io.Writer, name string, content any) error {
+	layout, err := template.ParseFS(layouts, name, "head.html")
+	if err != nil {
+		return err
+	}
+	return layout.Execute(out, content)
+}
 
 // sharedScaleTimes is how many times peak live a plot may reach and still
 // share its scale. One that holds more would flatten all the others.
@@ -47,9 +55,8 @@ type blockRow struct {
 // WritePage writes a comparison that has timelines as one HTML page. It has no
 // script and loads nothing, and its size does not grow with the trace.
 func WritePage(out io.Writer, c *replay.Comparison) error {
-	layout, err := template.New("page").Parse(pageSource)
-	if err != nil {
-		return err
+	if c.Trace.Arbiter != nil {
+		return writeSharingPage(out, c)
 	}
 	t, s := c.Trace, c.Survey
 	p := page{
@@ -66,7 +73,7 @@ func WritePage(out io.Writer, c *replay.Comparison) error {
 	for _, block := range s.Largest {
 		p.Blocks = append(p.Blocks, newBlockRow(t, s, block))
 	}
-	return layout.Execute(out, p)
+	return execute(out, "page.html", p)
 }
 
 func plots(timeline *replay.Timeline, s scale, limit uint64) []plot {

@@ -41,6 +41,13 @@ func newScale(highest uint64) scale {
 	return scale{top, max(roundStep(top/unit/5)*unit, 1)}
 }
 
+func (s scale) levels() (marks []mark) {
+	for level := 0.0; level < s.top; level += s.step {
+		marks = append(marks, mark{Y: percent(level, s.top), Label: shortSize(level, s.top)})
+	}
+	return marks
+}
+
 // roundStep is the next of 1, 2, 5, 10, 20 and so on.
 func roundStep(least float64) float64 {
 	power := math.Pow(10, math.Floor(math.Log10(least)))
@@ -55,14 +62,11 @@ func roundStep(least float64) float64 {
 func percent(part, whole float64) float64 { return math.Round(part/whole*1e4) / 100 }
 
 func newPlot(axis string, series *replay.Series, s scale, limit uint64) plot {
-	p := plot{Axis: axis, Width: len(series.Buckets), Times: times(axis, series.Length)}
+	p := plot{Axis: axis, Width: len(series.Buckets), Levels: s.levels(), Times: times(axis, series.Length)}
 	p.Live = s.outline(series, func(b replay.Bucket) uint64 { return b.Live })
 	p.LeastLive = s.outline(series, func(b replay.Bucket) uint64 { return b.LeastLive })
 	p.Held = s.outline(series, func(b replay.Bucket) uint64 { return b.Held })
 	p.Host = s.outline(series, func(b replay.Bucket) uint64 { return b.Host })
-	for level := 0.0; level < s.top; level += s.step {
-		p.Levels = append(p.Levels, mark{Y: percent(level, s.top), Label: shortSize(level, s.top)})
-	}
 	for i, bucket := range series.Buckets {
 		if bucket.Refusals > 0 {
 			p.Refusals = append(p.Refusals, mark{X: p.middle(i), Label: Count(bucket.Refusals, "refusal")})

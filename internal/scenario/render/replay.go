@@ -22,8 +22,14 @@ func WriteReplay(out io.Writer, t *trace.Trace, r *replay.Result) error {
 	row := func(label, format string, args ...any) {
 		fmt.Fprintf(table, "%s\t%s\n", label, units.Plain(fmt.Sprintf(format, args...)))
 	}
-	row("trace", "%s (%s, %s)", t.Name, t.Format, duration(t.Duration))
-	row("policy", "%s", trace.Choice{Name: r.Policy, Settings: r.Settings})
+	if policy := (trace.Choice{Name: r.Policy, Settings: r.Settings}); r.Sharing == nil {
+		row("trace", "%s (%s, %s)", t.Name, t.Format, duration(t.Duration))
+		row("policy", "%s", policy)
+	} else {
+		row("trace", "%s (%s, %s, %s)", t.Name, t.Format, duration(r.Elapsed), countProcesses(len(r.Processes)))
+		row("arbiter policy", "%s%s", policy, swapsNote(r))
+		row("switches", "%s", number(r.Switches))
+	}
 	row("device", "%s: %s", r.Device, describeCard(r))
 	row("allocations", "%s served, %s refused%s", number(r.Allocations), number(r.Failed),
 		when(r.ExpectedFailures > 0, " (%s as expected)", number(r.ExpectedFailures)))
@@ -50,6 +56,9 @@ func WriteReplay(out io.Writer, t *trace.Trace, r *replay.Result) error {
 		row("verified", "%s read back whole", Count(r.Verified, "block"))
 	}
 	_ = table.Flush() // into memory
+	if r.Sharing != nil {
+		writeSharing(&text, r)
+	}
 	if r.FirstRefusal != "" {
 		text.WriteString("\nThe first refusal:\n")
 		for line := range strings.SplitSeq(r.FirstRefusal, "\n") {

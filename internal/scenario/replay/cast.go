@@ -2,6 +2,7 @@ package replay
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/gpupolicy/gpupolicy/engine"
@@ -62,6 +63,26 @@ func (l *Library) Cast(t *trace.Trace, override trace.Choice, keepSwaps bool) (*
 		cast.Members = append(cast.Members, policy)
 	}
 	return cast, nil
+}
+
+// Arbiters lists what to compare on a shared card: the scenario as written, which is the
+// empty choice, the fallback, and those added. Common settings alone add the scenario's policy with them.
+func (l *Library) Arbiters(t *trace.Trace, added []trace.Choice, common map[string]string) ([]trace.Choice, error) {
+	choices := []trace.Choice{{}}
+	if !isFallback(*t.Arbiter) {
+		choices = append(choices, trace.Choice{Name: Fallback})
+	}
+	if len(added) == 0 && len(common) > 0 {
+		added, common = []trace.Choice{locate(t, *t.Arbiter).With(common)}, nil
+	}
+	added = slices.DeleteFunc(slices.Clone(added), func(c trace.Choice) bool { return isFallback(c) && len(c.Settings) == 0 })
+	for _, choice := range added {
+		if _, err := l.loadForArbiter(choice); err != nil {
+			return nil, err
+		}
+	}
+	added, err := l.Share(added, common)
+	return append(choices, added...), err
 }
 
 // sortOverride returns the override as one of the two, and the other empty.

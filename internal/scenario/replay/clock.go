@@ -15,6 +15,9 @@ import (
 // Buckets, and leaves 5,000 ticks exact on either side of those that are left out.
 const resolution = 2500
 
+// sharedResolution takes its place on a shared card, where every member has timers. What they tell each other is never late.
+const sharedResolution = 250
+
 // A sleepClock is the engine's clock in a replay. It leaves out most ticks in
 // the middle of a long sleep: 100 days have 8.6 million ticks of a second, and
 // nearly all of them do nothing.
@@ -104,7 +107,11 @@ func (c *sleepClock) postpone(period, delay time.Duration, fire func()) {
 func (c *sleepClock) delay(period time.Duration) time.Duration {
 	now := c.Elapsed()
 	previous := now - period
-	gap := min(previous-c.lastEffect, c.sleepEnd-now) / resolution
+	parts := time.Duration(resolution)
+	if c.onEffect != nil {
+		parts = sharedResolution
+	}
+	gap := min(previous-c.lastEffect, c.sleepEnd-now) / parts
 	if period <= 0 || gap < period {
 		return 0
 	}

@@ -19,7 +19,7 @@ import (
 // A Comparison is one trace under several policies, on the simulator.
 type Comparison struct {
 	Trace   *trace.Trace
-	Survey  *Survey
+	Survey  *Survey // nil where processes share the card; the choices are then the arbiter's
 	Choices []trace.Choice
 	Results []*Result // one for each choice
 	Options Options
@@ -38,14 +38,11 @@ func (r *RecordedRefusal) CardWasFull() bool {
 
 // Compare replays a trace under each choice, several at a time.
 func (l *Library) Compare(ctx context.Context, t *trace.Trace, choices []trace.Choice, options Options) (*Comparison, error) {
-	survey, err := NewSurvey(t)
-	if err != nil {
-		return nil, err
-	}
-	c := &Comparison{Trace: t, Survey: survey, Choices: choices, Results: make([]*Result, len(choices))}
-	// A snapshot names no card. Size it by the recorded refusal, or every policy would get past the failure.
-	if r := survey.Refusal; r.CardWasFull() && r.Held+*r.Room > 0 && r.Held+*r.Room < largestCard/2 && options.Capacity == 0 && options.Limit == nil {
-		options.Capacity, c.CardFromRefusal = r.Held+*r.Room+simgpu.H100().Context, true
+	c := &Comparison{Trace: t, Choices: choices, Results: make([]*Result, len(choices))}
+	if t.Arbiter == nil {
+		if err := c.survey(&options); err != nil {
+			return nil, err
+		}
 	}
 	options.SkipProbes = true
 	c.Options = options
@@ -65,6 +62,17 @@ func (l *Library) Compare(ctx context.Context, t *trace.Trace, choices []trace.C
 		c.Results[i], err = l.run(ctx, t, choices[i], own)
 		return err
 	})
+}
+
+func (c *Comparison) survey(options *Options) (err error) {
+	if c.Survey, err = NewSurvey(c.Trace); err != nil {
+		return err
+	}
+	// A snapshot names no card. Size it by the recorded refusal, or every policy would get past the failure.
+	if r := c.Survey.Refusal; r.CardWasFull() && r.Held+*r.Room > 0 && r.Held+*r.Room < largestCard/2 && options.Capacity == 0 && options.Limit == nil {
+		options.Capacity, c.CardFromRefusal = r.Held+*r.Room+simgpu.H100().Context, true
+	}
+	return nil
 }
 
 func (l *Library) run(ctx context.Context, t *trace.Trace, choice trace.Choice, options Options) (result *Result, err error) {

@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 
 	"github.com/gpupolicy/gpupolicy/engine"
-	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
 )
@@ -55,13 +54,9 @@ type Fitting struct {
 	Fits           []*Fit
 }
 
-// Fit searches for each choice's smallest limit. The one found serves the
+// Fit searches for each choice's smallest limit, for a trace of one process. The one found serves the
 // trace and the one 2 MiB below does not; a still lower one might, by luck of placement.
 func (l *Library) Fit(ctx context.Context, t *trace.Trace, choices []trace.Choice, options Options) (*Fitting, error) {
-	if t.Arbiter != nil {
-		return nil, invalid.Errorf("%s: fit finds the limit of one process, and this scenario has several that share a card: "+
-			"try sizes of card with gpupolicy compare --capacity SIZE", t.Place(t.ArbiterLine))
-	}
 	survey, err := NewSurvey(t)
 	if err != nil {
 		return nil, err

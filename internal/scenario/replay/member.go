@@ -20,6 +20,10 @@ type member struct {
 	*ProcessResult
 	machine *simgpu.Driver
 	seat    *arbiter.Local
+
+	seen    sighting
+	history ProcessHistory
+	inCall  bool // one that may wait for a grant
 }
 
 // start brings a process up as run --share does: it joins the arbiter, and asks for room before it makes its context.
@@ -43,6 +47,9 @@ func (g *team) start(process trace.Process, policy engine.Policy) error {
 	m.seat.Serve(m.engine)
 	g.members, g.alive, g.current = append(g.members, m), append(g.alive, m), m
 	g.result.Processes = append(g.result.Processes, m.ProcessResult)
+	if h := g.result.History; h != nil {
+		h.Processes = append(h.Processes, &m.history)
+	}
 
 	defer m.timeCall()()
 	_, _, err := m.engine.Reach(m.device) // opens the pool
@@ -76,18 +83,29 @@ func (g *team) newMember(process trace.Process, policy engine.Policy) *member {
 // take plays one of the member's own steps.
 func (m *member) take(step *trace.Step) error {
 	m.line = step.Line
-	refused := m.result.Refused()
-	defer func() { m.Refusals += m.result.Refused() - refused }()
+	defer m.countRefusals(m.result.Refused())
 	if step.Kind == trace.Alloc || step.Kind == trace.Refused || step.Kind == trace.Charge {
 		defer m.timeCall()()
 	}
 	return m.playInTurn(step)
 }
 
+// countRefusals books those that the result has gained.
+func (m *member) countRefusals(before uint64) {
+	gained := m.result.Refused() - before
+	if m.Refusals += gained; gained > 0 && m.result.History != nil {
+		m.result.History.addAt(&m.history.Refusals, m.result.History.End, 1)
+	}
+}
+
 // timeCall measures a call that may wait for a grant.
 func (m *member) timeCall() (returned func()) {
 	began := m.clock.Elapsed()
-	return func() { m.SlowestAlloc = max(m.SlowestAlloc, m.clock.Elapsed()-began) }
+	m.inCall = true
+	return func() {
+		m.team.observe()
+		m.inCall, m.SlowestAlloc = false, max(m.SlowestAlloc, m.clock.Elapsed()-began)
+	}
 }
 
 func (g *team) kill(m *member) {

@@ -140,7 +140,11 @@ func (p *player) setOutside(bytes uint64) error {
 		return nil
 	}
 	p.outsideShort = true
-	return p.mishap(fmt.Errorf("others want %s of the card, but this process leaves them %s", units.Size(bytes), units.Size(granted)))
+	who := "this process leaves"
+	if p.trace.Arbiter != nil {
+		who = "the processes leave"
+	}
+	return p.mishap(fmt.Errorf("others want %s of the card, but %s them %s", units.Size(bytes), who, units.Size(granted)))
 }
 
 // mishap fails a test, and is a warning in any other replay.

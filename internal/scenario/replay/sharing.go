@@ -11,8 +11,12 @@ type Sharing struct {
 	// Elapsed is the scenario's virtual time, with all waits.
 	Elapsed time.Duration `json:"elapsed_ns"`
 	// Switches counts the waits for which another process had to give way.
-	Switches  uint64           `json:"switches"`
-	Processes []*ProcessResult `json:"processes"`
+	Switches uint64 `json:"switches"`
+	// ArbiterSwaps counts the later share lines that were followed.
+	ArbiterSwaps uint64           `json:"arbiter_swaps"`
+	Processes    []*ProcessResult `json:"processes"`
+	// History is nil unless Options.Timeline is set.
+	History *History `json:"-"`
 }
 
 // A ProcessResult is how one process fared. Memory is in bytes.
@@ -33,6 +37,8 @@ type ProcessResult struct {
 	// Worked is the kernel time that it had, and WorkLeft what it still had to do at its end.
 	Worked   time.Duration `json:"worked_ns"`
 	WorkLeft time.Duration `json:"work_left_ns"`
+	// WorkedFromHost is the part of Worked during which some of its live data was on the host.
+	WorkedFromHost time.Duration `json:"worked_from_host_ns"`
 	// Waited is the sum of its kernels' waits at the gate, and LongestWait the longest.
 	Waited      time.Duration `json:"waited_ns"`
 	LongestWait time.Duration `json:"longest_wait_ns"`
@@ -45,25 +51,6 @@ type ProcessResult struct {
 	Evicted  uint64 `json:"evicted_bytes"`
 	// Refusals counts the requests that should have been served and were not.
 	Refusals uint64 `json:"refusals"`
-}
-
-// observe runs after each step and each effect.
-func (g *team) observe() {
-	g.effects++
-	if g.standstill.lasts(g.clock.Elapsed()) {
-		g.abort(errStandstill)
-		g.arbiter.Close() // some waits heed no context, and end only as time passes
-	}
-	var all Sample
-	for _, m := range g.alive {
-		totals := m.engine.Totals(m.device)
-		all = Sample{Live: all.Live + totals.Live, Held: all.Held + totals.Held, Host: all.Host + totals.Host}
-	}
-	r := g.result
-	r.PeakLive, r.PeakHeld, r.PeakHost, r.FinalHeld = max(r.PeakLive, all.Live), max(r.PeakHeld, all.Held), max(r.PeakHost, all.Host), all.Held
-	if g.audit != nil {
-		g.audit(g)
-	}
 }
 
 // sumUp is called once, as the member ends.

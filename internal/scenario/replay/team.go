@@ -15,7 +15,7 @@ import (
 )
 
 // A team plays a scenario whose processes share a card. It hands each step to the player of
-// its process (member.go), lets time pass for all (teamtime.go), and sums them up (sharing.go).
+// its process (member.go), lets time pass for all (teamtime.go), and keeps their figures (observe.go, sharing.go).
 //
 // Members and arbiter act on the timers of one virtual clock, in one goroutine.
 type team struct {
@@ -27,6 +27,7 @@ type team struct {
 	members []*member // by index in Trace.Processes, as far as they have started
 	alive   []*member
 	current *member
+	seen    cardSighting
 	// effects counts those of the lull, so that a wait can tell when to look again.
 	effects    uint64
 	standstill standstill
@@ -44,6 +45,9 @@ func runTeam(ctx context.Context, t *trace.Trace, options Options) (*Result, err
 	sim, err := openSim(t, options, result)
 	if err != nil {
 		return nil, err
+	}
+	if options.Timeline {
+		result.History = newHistory(t.Duration)
 	}
 	if options.Logger == nil {
 		options.Logger = hclog.NewNullLogger()
@@ -129,6 +133,7 @@ func (g *team) swapArbiter(choice trace.Choice) error {
 	if err = g.arbiter.Swap(policy); errors.As(err, new(*engine.PolicyError)) {
 		return g.mishap(err)
 	}
+	g.result.ArbiterSwaps++
 	return err
 }
 

@@ -27,6 +27,7 @@ func fuzzReader(f *testing.F, prefix string, seeds ...string) {
 
 func audit(trace *Trace) error {
 	live := map[uint32]bool{}
+	var started []map[uint32]bool // the live blocks of each process
 	var count int64
 	err := trace.Walk(func(s *Step) error {
 		count++
@@ -34,6 +35,15 @@ func audit(trace *Trace) error {
 		switch {
 		case int(s.Site) >= len(trace.Sites), s.Duration < 0, s.Block > maxLiveBlocks:
 			return fmt.Errorf("out of range: %+v", *s)
+		case s.Kind == Switch && int(s.Block) > min(len(started), len(trace.Processes)-1):
+			return fmt.Errorf("its process is unknown, or out of order: %+v", *s)
+		case s.Kind == Switch:
+			if int(s.Block) == len(started) {
+				started = append(started, map[uint32]bool{})
+			}
+			live = started[s.Block]
+		case trace.Arbiter != nil && len(started) == 0 && s.Kind != Sleep && s.Kind != Outside && s.Kind != SwapArbiter:
+			return fmt.Errorf("no process takes it: %+v", *s)
 		case onBlock && !live[s.Block]:
 			return fmt.Errorf("its block is not live: %+v", *s)
 		case s.Kind == Alloc && live[s.Block] && trace.Format != Scenario:
