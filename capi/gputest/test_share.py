@@ -50,12 +50,18 @@ def test_three_frameworks_outlive_a_member_and_the_arbiter_alone(stack: ExitStac
 
     card.wait_until("all have a new arbiter", lambda: set(card.members()) == set(FRAMEWORKS))
     assert card.status()["pid"] != card.arbiter.process.pid
-    rounds_before = {program: program.replies.qsize() for program in survivors}
+    waited: set[str] = set()
+    came_back: set[str] = set()
 
-    def all_went_on() -> bool:
-        return all(p.replies.qsize() > rounds + 1 for p, rounds in rounds_before.items())
+    def all_took_turns() -> bool:
+        for name, member in card.members().items():
+            if "its turn" in member.get("why", ""):
+                waited.add(name)
+            elif name in waited and member["state"] == "running":
+                came_back.add(name)
+        return came_back == set(FRAMEWORKS)
 
-    card.wait_until("all have had a turn from it", lambda: all_went_on() and card.status()["switches"] >= 2, 60)
+    card.wait_until("all have waited for a turn from it, and had one", all_took_turns, 60)
     for program in survivors:
         stats = program.pool()
         say(f"{program.name}: {stats['evicted_bytes'] / GIB:.1f} GiB out, {stats['restored_bytes'] / GIB:.1f} GiB in")
