@@ -13,6 +13,8 @@ const (
 	busyLook = 100 * time.Millisecond
 	// afterInterrupt is how long a program that the user has interrupted may go on out of turn.
 	afterInterrupt = 2 * time.Second
+	// hostPatience is under the time after which the arbiter takes a member for silent.
+	hostPatience = 4 * time.Second
 	// readyPages is how many host pages are made ahead in one step: a tenth of a second's worth.
 	readyPages = 16
 )
@@ -25,13 +27,14 @@ type following struct {
 	moving  bool
 
 	// stuck is why the pool cannot give way, until stuckUntil at the least.
-	stuck        string
-	unquiet      bool
-	stuckUntil   time.Duration
-	stuckInARow  uint
-	blockedSince time.Duration // when a capture first kept the gate open, or zero
-	excusedUntil time.Duration
-	hostAsk      uint64 // made when the grant of host memory was found too small, or zero
+	stuck         string
+	unquiet       bool
+	stuckUntil    time.Duration
+	stuckInARow   uint
+	blockedSince  time.Duration // when a capture first kept the gate open, or zero
+	excusedUntil  time.Duration
+	hostLagsSince time.Duration
+	hostAsk       uint64 // made when the grant of host memory was found too small, or zero
 
 	// While data comes back: since when less than a batch has been on offer, or the card has lagged behind the grant.
 	tricklesSince, lagsSince time.Duration
@@ -87,7 +90,7 @@ func (p *pool) followStep() bool {
 		return false
 	}
 	if p.shedHost(); p.liveExcess() == 0 {
-		m.following.hostAsk = 0
+		m.following.hostAsk, m.following.hostLagsSince = 0, 0
 	}
 	mustHold := m.order.Wait && !p.latch.asleep && !p.latch.suspended && p.now >= m.following.excusedUntil
 	switch {
@@ -153,8 +156,14 @@ func (p *pool) yield(mustHold bool) bool {
 }
 
 // awaitsHost reports whether nothing can leave until others have given up more host memory.
+// That is not waited for without end, since they may be waiting for this pool's memory first.
 func (p *pool) awaitsHost() bool {
-	return p.share.order.Host < p.share.order.HostGoal && p.obtainable(OnHost)+p.shadows.bytes < largePage
+	m := &p.share
+	if m.order.Host >= m.order.HostGoal || p.obtainable(OnHost)+p.shadows.bytes >= largePage {
+		m.following.hostLagsSince = 0
+		return false
+	}
+	return !p.lasted(&m.following.hostLagsSince, hostPatience)
 }
 
 // asksForHost reports whether an answer may yet bring host memory, since the order may be from before the pool grew.

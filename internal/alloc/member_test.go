@@ -158,6 +158,18 @@ func TestAMemberThatHasGrownAsksForHostMemoryBeforeItIsStuck(t *testing.T) {
 	})
 }
 
+func TestAMemberDoesNotWaitForGoodForHostMemory(t *testing.T) {
+	withWard(t, func(t *testing.T, w *ward) {
+		for range 10 {
+			w.Obey(0, alloc.Order{Terms: alloc.Terms{Number: 2, Answers: w.demand().Asked, Wait: true, HostGoal: GiB}})
+			if time.Sleep(time.Second); w.demand().Stuck != "" {
+				return
+			}
+		}
+		t.Error("it never says that it cannot give way")
+	})
+}
+
 // Only a member that says it waits finds out that its arbiter is stopped.
 func TestAPausedMemberSaysThatWorkWaits(t *testing.T) {
 	withWard(t, func(t *testing.T, w *ward) {
