@@ -196,7 +196,13 @@ func (p *pool) askContextRoom(size uint64) error {
 		}
 	}
 	const slowestContext = 30 * time.Second
-	err := p.awaitDriverRoom(context.Background(), size, slowestContext)
+	var err error
+	if size > firstContextGuess { // the driver has refused it once
+		err = p.outwaitStuck(size)
+	}
+	if err == nil {
+		err = p.awaitDriverRoom(context.Background(), size, slowestContext)
+	}
 	if refusal := p.share.order.Refusal; err == nil && refusal != "" && p.device == nil {
 		err = invalid.Errorf("%s", units.Plain(refusal))
 	}
@@ -204,6 +210,17 @@ func (p *pool) askContextRoom(size uint64) error {
 		p.endDriverRoom()
 	}
 	return err
+}
+
+// outwaitStuck gives a member that cannot give way just now the time for another try. A context cannot go on from the host.
+func (p *pool) outwaitStuck(size uint64) error {
+	m := &p.share
+	m.driverRoom = max(m.driverRoom, size)
+	p.readClock()
+	ask, end := p.ask(), p.now+maxShutRest
+	return p.awaitOrders(context.Background(), func() bool {
+		return m.answered(ask) && (m.order.Goal >= min(m.order.Reach, firstContextGuess) || p.now >= end)
+	})
 }
 
 // lockOpenAsMember is lockOpen with room for the context first.

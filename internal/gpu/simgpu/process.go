@@ -19,7 +19,7 @@ type board struct {
 type Usage struct {
 	Outside, Contexts      uint64
 	DeviceBytes, HostBytes uint64 // in pages
-	// Overdrafts counts the pages and contexts that were refused for lack of room.
+	// Overdrafts counts the pages that were refused for lack of room.
 	Overdrafts int
 }
 

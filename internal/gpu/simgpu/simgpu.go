@@ -92,7 +92,6 @@ func (d *Driver) Open(ordinal int) (gpu.Device, error) {
 	dev := &device{GPU: g}
 	err := dev.call(Open, func() error {
 		if g.used.Opens == 0 && g.card.Context > g.free() {
-			g.board.overdrafts++
 			return fmt.Errorf("creating a context of %s with %s free: %w",
 				units.Size(g.card.Context), units.Size(g.free()), gpu.ErrDriverFull)
 		}

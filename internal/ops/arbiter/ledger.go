@@ -35,15 +35,15 @@ func draw(free *uint64, claim, goal uint64) uint64 {
 
 func (a *Arbiter) handOut() {
 	free := purse{cards: make([]uint64, len(a.cards)), host: a.hostBudget()}
-	reach := make([]uint64, len(a.cards))
+	kept := make([]uint64, len(a.cards))
 	for i, c := range a.question.Cards {
-		free.cards[i], reach[i] = c.Room, c.Room
+		free.cards[i] = c.Room
 	}
 	for _, s := range a.seats {
 		card, host := s.claim()
 		at := s.card.index
 		free.cards[at], free.host = above(free.cards[at], card), above(free.host, host)
-		reach[at] = above(reach[at], s.keepsForGood())
+		kept[at] += s.keepsForGood()
 		free.switching = free.switching || (s.demand.Waiting && !s.goal.Wait && !s.silent)
 	}
 	// Those that wait, and those whose giving way they wait for, come before any growth or preparing.
@@ -51,7 +51,7 @@ func (a *Arbiter) handOut() {
 	for _, first := range []bool{true, false} {
 		for _, s := range a.seats {
 			if urgent(s) == first {
-				a.order(s, &free, reach[s.card.index]+s.keepsForGood())
+				a.order(s, &free, above(a.question.Cards[s.card.index].Room, kept[s.card.index]-s.keepsForGood()))
 			}
 		}
 	}

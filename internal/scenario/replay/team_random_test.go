@@ -125,7 +125,7 @@ func overdrawn(g *team) string {
 	return ""
 }
 
-// A Test fails at an unsafe act, at a refusal, and at a join that never ends.
+// A Test fails at an unsafe act, at a refusal, and at a join that never ends. It warns of a context that found no room.
 func TestRandomTeamsAreSafeAndAllGetOn(t *testing.T) {
 	for _, arbiter := range []string{"fairshare", Fallback} {
 		for seed := range *teamSeeds {
@@ -140,8 +140,8 @@ func TestRandomTeamsAreSafeAndAllGetOn(t *testing.T) {
 				}}
 				if result, err := Run(t.Context(), tr, options); err != nil {
 					t.Error(err)
-				} else if result.Failures != nil {
-					t.Error(strings.Join(result.Failures, "\n"))
+				} else if problems := append(result.Failures, result.Warnings...); problems != nil {
+					t.Error(strings.Join(problems, "\n"))
 				}
 				if t.Failed() {
 					t.Logf("the scenario of seed %d: %s", seed, steps)

@@ -143,6 +143,13 @@ func TestEachProcessIsSummedUp(t *testing.T) {
 	}
 }
 
+func TestANewcomerDoesNotWaitForAnOutsider(t *testing.T) {
+	r := run(t, scenario(t, "device 8GiB; share fairshare; outside 8000MiB; process a; alloc x 1"), asWritten, Options{})
+	if r.Elapsed > time.Second || r.Processes[0].Refusals != 1 || len(r.Warnings) != 1 {
+		t.Errorf("%d refusals after %v, with warnings %q", r.Processes[0].Refusals, r.Elapsed, r.Warnings)
+	}
+}
+
 // The joins take twice as long as planned, so the columns must grow.
 func TestAHistoryAddsUp(t *testing.T) {
 	r := run(t, scenario(t, rivals+"outside 100MiB; work 2m; process a; work 2m; join; process b; join"), asWritten, Options{Timeline: true})
