@@ -41,7 +41,7 @@ func newProcess(t *testing.T, machine *simgpu.Driver, policy alloc.Policy) *proc
 		demands: map[int]alloc.Demand{}, words: map[devicePage]map[uint64]uint64{},
 	}
 	var err error
-	if p.Engine, err = alloc.New(alloc.Options{Driver: p, Policy: policy}, alloc.Wiring{Gate: &p.gate, Arbiter: p}); err != nil {
+	if p.Engine, err = alloc.New(alloc.Options{Driver: p, Policy: policy, Clock: bubbleClock{}}, alloc.Wiring{Gate: &p.gate, Arbiter: p}); err != nil {
 		t.Fatal(err)
 	}
 	return p
@@ -151,4 +151,15 @@ func (d slowDevice) WaitEvent(ctx context.Context, event alloc.Event) error {
 func (d slowDevice) ReleasePage(page alloc.Page) error {
 	runtime.Gosched()
 	return d.Device.ReleasePage(page)
+}
+
+// A bubbleClock sets no timer that is due at once. In a bubble, those can crash Go's race detector.
+type bubbleClock struct{ alloc.SystemClock }
+
+func (c bubbleClock) AfterFunc(d time.Duration, f func()) (stop func()) {
+	if d > 0 {
+		return c.SystemClock.AfterFunc(d, f)
+	}
+	go f()
+	return func() {} // callers allow for a call that is on its way
 }

@@ -110,7 +110,7 @@ func (c *mob) run(policy alloc.Policy, members []alloc.Policy) {
 }
 
 func (c *mob) replaceArbiter(policy alloc.Policy) {
-	next, err := arbiter.New(arbiter.Options{Policy: policy, Clock: alloc.SystemClock{}, HostTotal: 16 * GiB})
+	next, err := arbiter.New(arbiter.Options{Policy: policy, Clock: bubbleClock{}, HostTotal: 16 * GiB})
 	if err != nil {
 		panic(err)
 	}
