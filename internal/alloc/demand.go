@@ -60,7 +60,7 @@ func (p *pool) demand() Demand {
 	d := Demand{
 		Card: m.card.UUID, Total: m.card.Total, Asked: m.asked, Heard: m.order.Number,
 		Wanted: m.wanted + m.driverRoom, Waiting: m.waiters > 0 || (m.gateAsked && !p.latch.suspended),
-		Moving: m.following.moving || (m.driverRoom > 0 && m.waiters == 0),
+		Resuming: m.recalls > 0, Moving: m.following.moving || (m.driverRoom > 0 && m.waiters == 0),
 	}
 	if d.Need, d.Data = d.Wanted, d.Wanted; p.device == nil {
 		d.Anchored = m.driverRoom // a context cannot lie on the host, nor wait for a turn that may never come

@@ -151,7 +151,9 @@ func (p *pool) yield(mustHold bool) bool {
 	if err != nil || (moved == 0 && p.liveExcess() > 0 && !p.awaitsHost() && !p.asksForHost()) {
 		return p.getStuck(errors.Join(err, errors.New(p.whyItStays(nil))), false)
 	}
-	f.stuckInARow = 0
+	if moved > 0 { // rests must grow, or several members would be stuck by turns and never all at once
+		f.stuckInARow = 0
+	}
 	return moved > 0
 }
 

@@ -37,6 +37,8 @@ type Demand struct {
 	Idle    time.Duration `json:"idle,omitempty"`
 	// Quiet is set while the gate is shut and all work has ended.
 	Quiet bool `json:"quiet,omitempty"`
+	// Resuming is set while a call waits to bring data back, which frees no host memory until it has all of its grant.
+	Resuming bool `json:"resuming,omitempty"`
 	// Moving is set while what the process has on the card changes faster than it is told.
 	Moving bool `json:"moving,omitempty"`
 	// Stuck says why the pool cannot give way now, and Unquiet is set if it cannot even hold its work.

@@ -121,6 +121,15 @@ func TestAGuaranteeThatAnOutsiderHasTakenHoldsNobody(t *testing.T) {
 	equal(t, "its goal", p.orders[0].Goal, 4*GiB)
 }
 
+func TestTheHostMemoryOfOneThatResumesIsPromisedToNobody(t *testing.T) {
+	r := newRig(t, arbiter.Options{})
+	r.policy.budget = 8 * GiB
+	holder, resumer := r.holder(named{Name: "holder"}, 20*GiB), r.waiter("resumer", 8*GiB)
+	r.policy.grants = map[string]wire.Grant{"holder": {Host: 8 * GiB}, "resumer": {Bytes: 8 * GiB, Host: 1}}
+	resumer.tell(func(d *alloc.Demand) { d.Host, d.HostHeld, d.Quiet, d.Resuming = 8*GiB, 8*GiB, true, true })
+	equal(t, "the host memory that the holder waits for", holder.orders[0].HostGoal, 0)
+}
+
 func TestAJobWaitsAsAWhole(t *testing.T) {
 	r := newRig(t, arbiter.Options{})
 	first, second := r.holder(named{Name: "first", Job: "j"}, 8*GiB), r.holder(named{Name: "second", Job: "j"}, 8*GiB)

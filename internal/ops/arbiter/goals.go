@@ -70,7 +70,7 @@ func (s *seat) staysOnHost() uint64 {
 	switch d := &s.demand; {
 	case s.silent:
 		return d.HostHeld
-	case d.Waiting && d.Quiet && !s.goal.Wait:
+	case d.Waiting && d.Quiet && !d.Resuming && !s.goal.Wait:
 		return min(d.Host, above(d.Data, min(s.goal.Bytes, d.Need)))
 	default:
 		return d.Host
