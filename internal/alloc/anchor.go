@@ -93,7 +93,9 @@ func (p *pool) anchor(s *span) error {
 		p.log.Warn("a block that others may use could not come back from the host, so it stays there until it is freed")
 	}
 	for _, sl := range s.slots() {
-		sl.page.anchors++
+		if sl.page.anchors++; sl.page.anchors == 1 && sl.where == OnDevice {
+			p.anchoredPages += sl.page.class.bytes()
+		}
 		p.dropShadow(sl.page)
 	}
 	s.marks |= anchored
@@ -107,7 +109,9 @@ func (p *pool) unmark(s *span) {
 	if s.marks&anchored != 0 {
 		p.anchored -= s.asked
 		for _, sl := range s.slots() {
-			sl.page.anchors--
+			if sl.page.anchors--; sl.page.anchors == 0 && sl.where == OnDevice {
+				p.anchoredPages -= sl.page.class.bytes()
+			}
 		}
 	}
 	if s.marks&discarded != 0 {

@@ -87,7 +87,7 @@ func (p *pool) demand() Demand {
 	if !p.idleness.idle && !p.latch.still {
 		d.Data, d.Cached = atPeak+outside, above(device.held, atPeak)
 	}
-	d.Margin, d.Anchored = p.budget.margin, p.anchored+p.budget.charged
+	d.Margin, d.Anchored = p.budget.margin, p.anchoredPages+p.budget.charged
 	d.Host, d.HostHeld = p.liveOnHost(), host.held+host.promised
 	d.Quiet, d.Stuck, d.Unquiet = p.latch.still && (p.latch.asleep || p.latch.suspended), m.following.stuck, m.following.unquiet
 	if !d.Waiting {

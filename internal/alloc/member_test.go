@@ -201,3 +201,19 @@ func TestWhatAMemberHasPausedCountsAsFree(t *testing.T) {
 		}
 	})
 }
+
+func TestAnAnchorIsToldAsTheWholePagesThatItKeeps(t *testing.T) {
+	withWard(t, func(t *testing.T, w *ward) {
+		w.order(alloc.Terms{Bytes: 2 * wardBytes})
+		first, second := w.alloc(2*MiB), w.alloc(2*MiB)
+		for _, b := range []alloc.Block{first, second} {
+			w.check(w.Anchor(background, b))
+		}
+		equal(t, "two blocks on one page", w.demand().Anchored, 16*MiB)
+		for _, b := range []alloc.Block{first, second} {
+			w.check(w.Free(b, 0))
+		}
+		time.Sleep(2 * time.Second)
+		equal(t, "once they are freed", w.demand().Anchored, 0)
+	})
+}

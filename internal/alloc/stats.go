@@ -7,6 +7,7 @@ type counters struct {
 	recentLive, recentInUse uint64 // the peaks since the last tick
 	markedLive              uint64 // the peak since ResetPeaks
 	anchored                uint64
+	anchoredPages           uint64 // the device pages that those blocks lie on
 	wanted                  uint64 // by the requests that sleep
 
 	allocations, frees, refusals uint64
