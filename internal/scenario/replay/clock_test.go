@@ -110,6 +110,7 @@ func TestTicksThatKeepReleasingAllRun(t *testing.T) {
 }
 
 func TestLongSleepEndsAsShortOnesDo(t *testing.T) {
+	skipLongReplay(t)
 	const (
 		before = "limit 4GiB; alloc a 3GiB evictable; alloc b 3GiB; free b; free a; "
 		after  = "alloc c 512MiB; sleep 1s"

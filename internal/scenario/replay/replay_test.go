@@ -60,6 +60,12 @@ func run(t testing.TB, tr *trace.Trace, choice trace.Choice, options Options) *R
 
 func limit(bytes uint64) *engine.Limit { return &engine.Limit{Bytes: bytes} }
 
+func skipLongReplay(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a long replay runs on one goroutine, so the race detector would only slow it down")
+	}
+}
+
 func TestScenarios(t *testing.T) {
 	paths := must(filepath.Glob("../../../testdata/scenarios/*/*.scenario"))(t)
 	if len(paths) == 0 {
@@ -67,6 +73,9 @@ func TestScenarios(t *testing.T) {
 	}
 	for _, path := range paths {
 		t.Run(filepath.Base(path), func(t *testing.T) {
+			if filepath.Base(filepath.Dir(path)) == "share" {
+				skipLongReplay(t)
+			}
 			if result := must(library.Test(t.Context(), open(t, path), trace.Choice{}))(t); result.Failures != nil {
 				t.Error(strings.Join(result.Failures, "\n"))
 			}

@@ -127,6 +127,7 @@ func overdrawn(g *team) string {
 
 // A Test fails at an unsafe act, at a refusal, and at a join that never ends. It warns of a context that found no room.
 func TestRandomTeamsAreSafeAndAllGetOn(t *testing.T) {
+	skipLongReplay(t)
 	for _, arbiter := range []string{"fairshare", Fallback} {
 		for seed := range *teamSeeds {
 			t.Run(fmt.Sprintf("%s/seed=%d", arbiter, seed), func(t *testing.T) {

@@ -21,6 +21,7 @@ const rivals = "device 4GiB; context 0; share fairshare; process a; alloc x 3GiB
 var asWritten = trace.Choice{}
 
 func TestTheExampleDay(t *testing.T) {
+	skipLongReplay(t)
 	result := must(library.Test(t.Context(), open(t, "../../../examples/team-day.scenario"), asWritten))(t)
 	if result.Failures != nil || result.Checked == 0 {
 		t.Errorf("%d expectations, with failures %q", result.Checked, result.Failures)
