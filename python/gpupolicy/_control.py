@@ -43,6 +43,8 @@ class DeviceStats(TypedDict):
     charged_bytes: int
     anchored_bytes: int
     shadowed_bytes: int
+    shared: bool
+    granted_bytes: int
     peak_live_bytes: int
     peak_held_bytes: int
     peak_host_bytes: int
