@@ -15,7 +15,7 @@ import (
 
 // This file has the tables and sentences for a scenario whose processes share a card.
 
-const sharingLimits = "The simulator does not overlap two processes' copies, so a switch takes longer than on a card. " +
+const sharingLimits = "The simulator does not overlap two processes' copies, so a switch may take longer than on a card. " +
 	"Kernels do not slow each other, and are no slower for data on the host."
 
 var (
