@@ -20,7 +20,9 @@ test: test-go $(TEST_TARGETS)
 test-go:
 	go test ./...
 
-test-race:
+# Compiling a policy takes ten times as long under the race detector, so a plain build fills the cache first.
+test-race: build/bin/gpupolicy
+	build/bin/gpupolicy policies >/dev/null
 	go test -race -short ./...
 
 lint: lint-go $(LINT_TARGETS)
