@@ -1,0 +1,221 @@
+package torchmodel
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
+)
+
+// A Variant is one configuration of PyTorch's allocator.
+type Variant string
+
+// The variants.
+const (
+	Default    Variant = "default"
+	Expandable Variant = "expandable_segments"
+)
+
+// Variants lists those that are modelled.
+var Variants = []Variant{Default, Expandable}
+
+// Options say how a trace is played.
+type Options struct {
+	Variant Variant
+	// Room is the card's memory less the context. 0 means more than any card has.
+	Room uint64
+	// Limit is a cap as torch.cuda.set_per_process_memory_fraction sets one, or 0.
+	Limit uint64
+	// LimitOf gives the cap of a limit step. Nil ignores those steps.
+	LimitOf func(*trace.Step) uint64
+	// Skip, if given, leaves out the requests for which it is true.
+	Skip func(*trace.Step) bool
+	// Observe, if given, is called after each step.
+	Observe func(step *trace.Step, live, held uint64)
+
+	stopAtRefusal bool
+}
+
+// Result is what the model did with a trace. Memory is in bytes.
+type Result struct {
+	PeakLive, PeakHeld, FinalHeld uint64
+	// Refused counts the requests that should have been served and were not, and FirstRefusal is the Line of the first.
+	Refused      uint64
+	FirstRefusal int
+}
+
+// A group is the blocks that one name stands for.
+type group struct {
+	blocks       []*block
+	size, stream uint64
+	// users are the other streams, as record_stream names them.
+	users   []uint64
+	inGraph bool
+}
+
+type player struct {
+	Options
+	Result
+	memory   *allocator
+	device   device
+	groups   []group // by Step.Block
+	live     uint64
+	captures int
+}
+
+var errRefused = errors.New("refused")
+
+// contextSteps is how often the context is looked at.
+const contextSteps = 1024
+
+// Play runs a trace through the model, which starts empty. A refused request is a result, not an error.
+// Steps that PyTorch's allocator has nothing like are passed over.
+func Play(ctx context.Context, t *trace.Trace, options Options) (Result, error) {
+	if options.Room == 0 || options.Room > mostRoom {
+		options.Room = mostRoom
+	}
+	p := &player{Options: options, memory: newAllocator(options.Variant == Expandable), device: newDevice()}
+	p.memory.room, p.memory.limit = options.Room, options.Limit
+	played := 0
+	err := t.Walk(func(step *trace.Step) error {
+		if p.play(step); p.Observe != nil {
+			p.Observe(step, p.live, p.memory.held)
+		}
+		if p.stopAtRefusal && p.Refused > 0 {
+			return errRefused
+		}
+		if played++; played%contextSteps == 0 {
+			return ctx.Err()
+		}
+		return nil
+	})
+	if errors.Is(err, errRefused) {
+		err = nil
+	}
+	p.PeakHeld, p.FinalHeld = p.memory.peakHeld, p.memory.held
+	return p.Result, err
+}
+
+func (p *player) play(step *trace.Step) {
+	switch step.Kind {
+	case trace.Alloc, trace.Refused:
+		if p.Skip == nil || !p.Skip(step) {
+			p.request(step)
+		}
+	case trace.Use:
+		p.use(p.group(step.Block), step.Stream)
+	case trace.Free:
+		p.free(p.group(step.Block), step.Stream, step.Duration)
+	case trace.Sleep, trace.Join:
+		p.device.now = later(p.device.now, step.Duration)
+	case trace.Trim:
+		p.emptyCache()
+	case trace.BeginCapture:
+		p.emptyCache() // as torch.cuda.graph does, since nothing can be given back during a capture
+		p.captures++
+	case trace.EndCapture:
+		p.captures--
+	case trace.ReleaseGraph:
+		p.memory.releaseGraph(step.Graph)
+	case trace.SetLimit:
+		if p.LimitOf != nil {
+			p.memory.limit = p.LimitOf(step)
+		}
+	case trace.Outside:
+		p.memory.room = p.Room - min(step.Size, p.Room)
+	default:
+	}
+}
+
+func (p *player) group(number uint32) *group {
+	for int(number) >= len(p.groups) {
+		p.groups = append(p.groups, group{})
+	}
+	return &p.groups[number]
+}
+
+func (p *player) emptyCache() {
+	if p.captures == 0 {
+		p.device.synchronize()
+		p.device.collect(p.memory)
+		p.memory.releaseCached()
+	}
+}
+
+// request treats one that the trace marks as refused as a replay does: it is tried, and freed at once if served.
+func (p *player) request(step *trace.Step) {
+	g := &group{}
+	if trial := step.Fails || step.Kind == trace.Refused; trial {
+		defer p.free(g, step.Stream, 0)
+	} else {
+		g = p.group(step.Block)
+		p.free(g, g.stream, 0) // a scenario may reuse, with no free, the name of a request that it takes to be refused
+	}
+	g.size, g.stream, g.inGraph = step.Size, step.Stream, step.Graph != 0
+	if p.captures == 0 { // a capture forbids asking whether work has ended
+		p.device.collect(p.memory)
+	}
+	for left := step.Count; left > 0 && step.Size > 0; left-- {
+		b := p.memory.alloc(step.Size, step.Stream, step.Graph)
+		if b == nil {
+			p.emptyCache()
+			b = p.memory.alloc(step.Size, step.Stream, step.Graph)
+		}
+		if b == nil {
+			p.refuse(step, left)
+			return
+		}
+		g.blocks = append(g.blocks, b)
+		p.live += step.Size
+		p.PeakLive = max(p.PeakLive, p.live)
+	}
+}
+
+func (p *player) refuse(step *trace.Step, blocks uint32) {
+	if step.Fails {
+		return
+	}
+	if p.Refused == 0 {
+		p.FirstRefusal = step.Line
+	}
+	p.Refused += uint64(blocks)
+}
+
+func (p *player) use(g *group, stream uint64) {
+	if stream != g.stream && len(g.blocks) > 0 && !slices.Contains(g.users, stream) {
+		p.device.follow(stream, g.stream)
+		g.users = append(g.users, stream)
+	}
+}
+
+// free gives blocks back to the cache that they came from. So a free on another stream takes a record_stream.
+func (p *player) free(g *group, stream uint64, busy time.Duration) {
+	if len(g.blocks) == 0 {
+		return
+	}
+	p.use(g, stream)
+	p.live -= g.size * uint64(len(g.blocks))
+	var due time.Duration
+	for i := 0; i < len(g.blocks) && !g.inGraph && (busy > 0 || len(g.users) > 0); i++ {
+		p.device.queue(stream, busy)
+		for _, user := range g.users {
+			if user != stream {
+				p.device.queue(user, busy)
+			}
+			due = max(due, p.device.busyUntil[user])
+		}
+	}
+	if len(g.users) > 0 {
+		p.device.freeAt(due, g.blocks)
+	} else {
+		for _, b := range g.blocks {
+			p.memory.free(b)
+		}
+	}
+	g.blocks, g.users = g.blocks[:0], g.users[:0]
+	if cap(g.blocks) > 1 {
+		g.blocks = nil
+	}
+}
