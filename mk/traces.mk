@@ -15,3 +15,8 @@ browser:
 CI_TARGETS += test-page
 test-page: browser
 	GPUPOLICY_TEST_BROWSER=chromium go test -count 1 -run InABrowser ./internal/scenario/render
+
+# Generated workloads under lazyinit and under the models of PyTorch's allocator. VERSUS=-h lists the flags.
+.PHONY: bench-versus
+bench-versus:
+	go run ./internal/testing/workloads/versus $(VERSUS)
