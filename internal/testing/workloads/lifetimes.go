@@ -111,14 +111,16 @@ func growing(p *program) {
 const mostInPhase = 1000
 
 // phases fills the footprint with blocks of one mixture, drops all or nearly all of them, and goes on to another.
-func phases(p *program) {
+// The phases take those streams in turn.
+func phases(p *program, streams int) {
 	mixtures := []sizes{p.someSizes(), p.someSizes(), p.someSizes()}[:p.between(2, 3)]
 	lingering, pause := oneOf(p, 0, 0, 0.02, 0.2), oneOf(p, 0, 0, time.Second)
 	count := oneOf(p, 1, 1, 16)
-	p.note("%.0f%% linger for a phase, pauses of %v, runs of up to %d", 100*lingering, pause, count)
+	p.note("%.0f%% linger for a phase, pauses of %v, runs of up to %d, %d streams", 100*lingering, pause, count, streams)
 	p.maybeBusy()
 	var lingerers []block
 	for phase, blocks := 0, 0; blocks < p.length || phase < 2*len(mixtures); phase++ {
+		p.stream = phase % streams
 		var made []block
 		for inPhase := 0; inPhase < mostInPhase && len(made) < p.length/10; {
 			size, n := mixtures[phase%len(mixtures)](), p.between(1, count)

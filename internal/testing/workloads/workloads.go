@@ -40,7 +40,11 @@ var plainKinds = []kind{
 	{"small-graphs", smallGraphs},
 	{"large-graphs", largeGraphs},
 	{"graph-churn", graphChurn},
-	{"phases", phases},
+	{"phases", func(p *program) { phases(p, 1) }},
+	{"stream-phases", func(p *program) { phases(p, p.between(2, 8)) }},
+	{"interleaved", interleaved},
+	{"thinned", thinned},
+	{"adapters", adapters},
 }
 
 var kinds = append([]kind{{"mixed", mixed}}, plainKinds...)
