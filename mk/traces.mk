@@ -19,4 +19,4 @@ test-page: browser
 # Generated workloads under lazyinit and under the models of PyTorch's allocator. VERSUS=-h lists the flags.
 .PHONY: bench-versus
 bench-versus:
-	go run ./internal/testing/workloads/versus $(VERSUS)
+	@go run ./internal/testing/workloads/versus $(VERSUS)

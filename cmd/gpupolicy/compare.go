@@ -37,7 +37,8 @@ func newCompareCommand() *cobra.Command {
 		Use:   "compare [TRACE]",
 		Short: "Compare policies on a trace, and say which to use",
 		Long: `Replay a trace under several policies on a simulated card, beside what the
-recording's own allocator held. With no TRACE, a sample from a real job is used.
+recording's own allocator held and what PyTorch's would, as modelled. With no
+TRACE, a sample from a real job is used.
 
 ` + traceHelp + "\n\n" + choicesHelp + `
 

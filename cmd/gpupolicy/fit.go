@@ -24,7 +24,8 @@ func newFitCommand() *cobra.Command {
 		Short: "Find the smallest limit at which each policy serves a trace",
 		Long: `Find, on a simulated card, the smallest limit at which each policy refuses
 nothing, and what a policy that spills would put on the host below that. A
-scenario's own limit lines are ignored.
+scenario's own limit lines are ignored. Models of PyTorch's allocator are shown
+beside the policies.
 
 ` + traceHelp + "\n\n" + choicesHelp,
 		Example: `  gpupolicy fit snapshot.pickle

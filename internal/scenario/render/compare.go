@@ -23,12 +23,13 @@ const (
 type Summary struct {
 	Trace  string       `json:"trace"`
 	Format trace.Format `json:"format"`
-	// Recording is what the trace shows by itself, and Policies what is modelled. A shared card has no Recording and no Advice.
-	Recording *replay.Survey   `json:"recording,omitzero"`
-	Policies  []*replay.Result `json:"policies"`
-	Findings  []string         `json:"findings"`
-	Warnings  []string         `json:"warnings,omitempty"`
-	Advice    Advice           `json:"advice,omitzero"`
+	// Recording is what the trace shows by itself, and Policies and Torch what is modelled. A shared card has no Recording and no Advice.
+	Recording *replay.Survey        `json:"recording,omitzero"`
+	Policies  []*replay.Result      `json:"policies"`
+	Torch     []*replay.TorchResult `json:"pytorch_models,omitempty"`
+	Findings  []string              `json:"findings"`
+	Warnings  []string              `json:"warnings,omitempty"`
+	Advice    Advice                `json:"advice,omitzero"`
 }
 
 // Summarize gathers a comparison's figures, findings and advice.
@@ -37,7 +38,7 @@ func Summarize(c *replay.Comparison) Summary {
 		found := append(arbiterFindings(c), describeSharedModel(c.Results[0]))
 		return Summary{Trace: t.Name, Format: t.Format, Policies: c.Results, Findings: found, Warnings: t.Warnings}
 	}
-	return Summary{c.Trace.Name, c.Trace.Format, c.Survey, c.Results, append([]string{}, findings(c)...), c.Trace.Warnings, advise(c)}
+	return Summary{c.Trace.Name, c.Trace.Format, c.Survey, c.Results, c.Torch, append([]string{}, findings(c)...), c.Trace.Warnings, advise(c)}
 }
 
 func describeTrace(t *trace.Trace, s *replay.Survey) string {
@@ -46,10 +47,11 @@ func describeTrace(t *trace.Trace, s *replay.Survey) string {
 }
 
 func describeModel(c *replay.Comparison) string {
-	return units.Plain(fmt.Sprintf("The policies' figures are modelled (%s%s).%s", describeCard(c.Results[0]),
+	return units.Plain(fmt.Sprintf("The policies' figures are modelled (%s%s).%s%s", describeCard(c.Results[0]),
 		when(c.CardFromRefusal, ": the room that the recorded run had when it failed, unless --capacity gives another"),
+		when(len(c.Torch) > 0, " PyTorch's default and expandable allocators are modelled from their rules, on the same card."),
 		when(c.Survey.PeakHeld > 0 && c.Survey.Refusal == nil,
-			" %s's is measured: it is what it took, not the least that it could run in.", recorder(c.Trace))))
+			" The recorded figure is measured: it is what %s took, not the least that it could run in.", recorder(c.Trace))))
 }
 
 // figures is the table's rows, under figuresHeading.
@@ -63,6 +65,9 @@ func figures(c *replay.Comparison) [][]string {
 			name, units.Size(r.PeakHeld), ratio(r.PeakHeld, live), number(r.Refused()),
 			units.Size(r.PeakHost), number(r.PageMoves), seconds(r.DriverSeconds),
 		})
+	}
+	for _, r := range c.Torch {
+		rows = append(rows, []string{torchLabel(r.Allocator) + modelledMark, units.Size(r.PeakHeld), ratio(r.PeakHeld, live), number(r.Refusals), "-", "-", "-"})
 	}
 	if s := c.Survey; s.PeakHeld > 0 {
 		rows = append(rows, []string{recorder(c.Trace) + " (recorded)", units.Size(s.PeakHeld), ratio(s.PeakHeld, live), number(s.Refusals), "-", "-", "-"})

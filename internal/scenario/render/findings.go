@@ -25,9 +25,11 @@ type Advice struct {
 	Paste string `json:"paste"`
 }
 
+func byTorch(t *trace.Trace) bool { return t.Format == trace.Snapshot || t.Format == trace.Profiler }
+
 // recorder names the allocator that a trace was recorded under.
 func recorder(t *trace.Trace) string {
-	if t.Format == trace.Snapshot || t.Format == trace.Profiler {
+	if byTorch(t) {
 		return "PyTorch"
 	}
 	return "the recorded run"
@@ -71,6 +73,7 @@ func findings(c *replay.Comparison) []string {
 	var found []string
 	if c.Survey.Refusal != nil {
 		found = append(found, explainRefusal(c), whoServes(c))
+		found = append(found, torchWayOut(c)...)
 	}
 	found = append(found, caveats(c.Trace, c.Survey)...)
 	if card := c.Results[0].Total; !roomIsSet(c) && c.Trace.Format != trace.Scenario && c.Survey.Refusal == nil && max(c.Survey.PeakLive, c.Survey.PeakHeld) > card {

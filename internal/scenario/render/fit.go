@@ -12,21 +12,22 @@ import (
 
 // A FitSummary is a fitting as --json prints it.
 type FitSummary struct {
-	Trace      string        `json:"trace"`
-	Format     trace.Format  `json:"format"`
-	Modelled   bool          `json:"modelled"`
-	PeakLive   uint64        `json:"peak_live_bytes"`
-	LowerBound bool          `json:"lower_bound"`
-	Probes     uint64        `json:"oversized_requests_left_out"`
-	Total      uint64        `json:"card_bytes"`
-	Context    uint64        `json:"context_bytes"`
-	Policies   []*replay.Fit `json:"policies"`
-	Warnings   []string      `json:"warnings,omitempty"`
+	Trace      string             `json:"trace"`
+	Format     trace.Format       `json:"format"`
+	Modelled   bool               `json:"modelled"`
+	PeakLive   uint64             `json:"peak_live_bytes"`
+	LowerBound bool               `json:"lower_bound"`
+	Probes     uint64             `json:"oversized_requests_left_out"`
+	Total      uint64             `json:"card_bytes"`
+	Context    uint64             `json:"context_bytes"`
+	Policies   []*replay.Fit      `json:"policies"`
+	Torch      []*replay.TorchFit `json:"pytorch_models,omitempty"`
+	Warnings   []string           `json:"warnings,omitempty"`
 }
 
 // SummarizeFit gathers a fitting's figures.
 func SummarizeFit(f *replay.Fitting) FitSummary {
-	return FitSummary{f.Trace.Name, f.Trace.Format, true, f.Survey.PeakLive, f.Survey.LowerBound, f.Survey.Probes, f.Total, f.Context, f.Fits, f.Trace.Warnings}
+	return FitSummary{f.Trace.Name, f.Trace.Format, true, f.Survey.PeakLive, f.Survey.LowerBound, f.Survey.Probes, f.Total, f.Context, f.Fits, f.Torch, f.Trace.Warnings}
 }
 
 // exactLimit can be given to --limit as it stands.
@@ -54,6 +55,13 @@ func WriteFit(out io.Writer, f *replay.Fitting) error {
 			rows = append(rows, []string{fitLabel(fit), "none", "-", "-", "-"})
 		}
 	}
+	for _, fit := range f.Torch {
+		if name := torchLabel(fit.Allocator) + modelledMark; fit.Limit == nil {
+			rows = append(rows, []string{name, "none", "-", "-", "-"})
+		} else {
+			rows = append(rows, []string{name, exactLimit(*fit.Limit), ratio(*fit.Limit, f.Survey.PeakLive), "-", units.Size(*fit.Room + f.Context)})
+		}
+	}
 	writeTable(&text, "", rows)
 	for _, fit := range f.Fits {
 		explainFit(&text, fit)
@@ -62,7 +70,8 @@ func WriteFit(out io.Writer, f *replay.Fitting) error {
 		paragraph(&text, caveat)
 	}
 	paragraph(&text, fmt.Sprintf("All figures are modelled, on a simulated card of %s. "+
-		"The card needed is the limit and a context of %s: add what other libraries and processes hold.", units.Size(f.Total), units.Size(f.Context)))
+		"The card needed is the limit and a context of %s: add what other libraries and processes hold.%s", units.Size(f.Total), units.Size(f.Context),
+		when(len(f.Torch) > 0, " PyTorch's limit is a cap of its own, which expandable segments reach sooner than the end of a card.")))
 	_, err := io.WriteString(out, strings.TrimSuffix(text.String(), "\n"))
 	return err
 }

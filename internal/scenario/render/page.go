@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"html/template"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
@@ -105,9 +106,13 @@ func demand(s *replay.Survey) panel {
 }
 
 func panels(c *replay.Comparison) []panel {
-	results, names := c.Results, labels(c)
+	results, names := slices.Clone(c.Results), labels(c)
+	for _, r := range c.Torch {
+		results = append(results, &replay.Result{Modelled: true, Limit: results[0].Limit, PeakHeld: r.PeakHeld, Failed: r.Refusals, Timeline: r.Timeline})
+		names = append(names, torchLabel(r.Allocator))
+	}
 	if s := c.Survey; s.PeakHeld > 0 {
-		results = append(results[:len(results):len(results)], &replay.Result{PeakHeld: s.PeakHeld, Failed: s.Refusals, Timeline: s.Timeline})
+		results = append(results, &replay.Result{PeakHeld: s.PeakHeld, Failed: s.Refusals, Timeline: s.Timeline})
 		names = append(names, recorder(c.Trace))
 	}
 	shared := c.Survey.PeakLive

@@ -22,6 +22,8 @@ type Comparison struct {
 	Survey  *Survey // nil where processes share the card; the choices are then the arbiter's
 	Choices []trace.Choice
 	Results []*Result // one for each choice
+	// Torch is empty where the models of PyTorch's allocator have nothing to say.
+	Torch   []*TorchResult
 	Options Options
 	// CardFromRefusal is set when the card was sized to the room that the recorded run had.
 	CardFromRefusal bool
@@ -36,7 +38,7 @@ func (r *RecordedRefusal) CardWasFull() bool {
 	return r != nil && r.Room != nil && *r.Room-min(*r.Room, cardSlack) < r.Size
 }
 
-// Compare replays a trace under each choice, several at a time.
+// Compare replays a trace under each choice and each model of PyTorch's allocator, several at a time.
 func (l *Library) Compare(ctx context.Context, t *trace.Trace, choices []trace.Choice, options Options) (*Comparison, error) {
 	c := &Comparison{Trace: t, Choices: choices, Results: make([]*Result, len(choices))}
 	if t.Arbiter == nil {
@@ -46,8 +48,17 @@ func (l *Library) Compare(ctx context.Context, t *trace.Trace, choices []trace.C
 	}
 	options.SkipProbes = true
 	c.Options = options
+	variants, err := torchVariants(t)
+	if err != nil {
+		return nil, err
+	}
+	c.Torch = make([]*TorchResult, len(variants))
 	done := make([]atomic.Int64, len(choices))
-	return c, inParallel(len(choices), func(i int) (err error) {
+	return c, inParallel(len(choices)+len(variants), func(i int) (err error) {
+		if model := i - len(choices); model >= 0 {
+			c.Torch[model], err = runTorch(ctx, t, variants[model], options)
+			return err
+		}
 		own := options
 		if options.Progress != nil {
 			own.Progress = func(steps, total int64) {

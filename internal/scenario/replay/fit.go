@@ -52,6 +52,8 @@ type Fitting struct {
 	// Total and Context describe the simulated card.
 	Total, Context uint64
 	Fits           []*Fit
+	// Torch is empty where the models of PyTorch's allocator have nothing to say.
+	Torch []*TorchFit
 }
 
 // Fit searches for each choice's smallest limit, for a trace of one process. The one found serves the
@@ -69,8 +71,17 @@ func (l *Library) Fit(ctx context.Context, t *trace.Trace, choices []trace.Choic
 	progress := options.Progress
 	options.Capacity, options.StopAtRefusal, options.SkipProbes, options.Progress = card.Total, true, true, nil
 	f := &Fitting{Trace: t, Survey: survey, Total: card.Total, Context: card.Context, Fits: make([]*Fit, len(choices))}
+	variants, err := torchVariants(t)
+	if err != nil {
+		return nil, err
+	}
+	f.Torch = make([]*TorchFit, len(variants))
 	var replays atomic.Int64
-	return f, inParallel(len(choices), func(i int) error {
+	return f, inParallel(len(choices)+len(variants), func(i int) (err error) {
+		if model := i - len(choices); model >= 0 {
+			f.Torch[model], err = fitTorch(ctx, t, variants[model], card)
+			return err
+		}
 		s := search{total: card.Total, tried: map[uint64]*Result{}, replay: func(limit uint64) (*Result, error) {
 			own := options
 			own.Limit = &engine.Limit{Bytes: limit}

@@ -31,7 +31,6 @@ const (
 const mostRoom = 2 * units.TiB
 
 type cacheKey struct {
-	pool   *pool
 	stream uint64
 	small  bool
 }
@@ -40,6 +39,7 @@ type cacheKey struct {
 type pool struct {
 	// captured is set while a graph may be replayed. Nothing of the pool then goes back to the driver.
 	captured bool
+	caches   map[cacheKey]*cache
 	// stirred lists the caches that have gained free memory since the last release.
 	stirred []*cache
 }
@@ -49,9 +49,10 @@ type allocator struct {
 	// room is what the card can give, and limit is the program's own cap, or 0.
 	room, limit    uint64
 	held, peakHeld uint64
+	// peakChecked is the most that was compared with the limit.
+	peakChecked uint64
 
-	caches   map[cacheKey]*cache
-	ordinary pool
+	ordinary *pool
 	graphs   map[uint64]*pool
 	// retired are the pools of released graphs that may have something to give back.
 	retired []*pool
@@ -60,23 +61,26 @@ type allocator struct {
 }
 
 func newAllocator(expandable bool) *allocator {
-	return &allocator{expandable: expandable, caches: map[cacheKey]*cache{}, graphs: map[uint64]*pool{}, lowest: 1 << 63}
+	return &allocator{expandable: expandable, ordinary: newPool(false), graphs: map[uint64]*pool{}, lowest: 1 << 63}
 }
+
+func newPool(captured bool) *pool { return &pool{captured: captured, caches: map[cacheKey]*cache{}} }
 
 func roundUp(bytes, unit uint64) uint64 { return (bytes + unit - 1) / unit * unit }
 
 func (a *allocator) cacheFor(size, stream, graph uint64) *cache {
-	key := cacheKey{&a.ordinary, stream, size <= largestSmall}
+	p, key := a.ordinary, cacheKey{stream, size <= largestSmall}
 	if graph != 0 {
 		if a.graphs[graph] == nil {
-			a.graphs[graph] = &pool{captured: true}
+			a.graphs[graph] = newPool(true)
 		}
-		key.pool = a.graphs[graph]
+		p = a.graphs[graph]
 	}
-	c := a.caches[key]
+	c := p.caches[key]
 	if c == nil {
-		c = newCache(key, a.expandable)
-		a.caches[key] = c
+		c = newCache(p, key, a.expandable)
+		p.caches[key] = c
+		a.stir(c) // so that it is forgotten if it gets nothing
 	}
 	return c
 }
@@ -117,13 +121,13 @@ func segmentSize(request uint64) uint64 {
 func (a *allocator) grow(c *cache, size uint64) *block {
 	// The cap is checked for a whole segment, even where an expandable one needs fewer pages.
 	segment := segmentSize(size)
-	if a.limit != 0 && a.held+segment > a.limit {
+	if a.peakChecked = max(a.peakChecked, a.held+segment); a.limit != 0 && a.held+segment > a.limit {
 		return nil
 	}
 	if a.expandable {
 		return a.expand(c, size)
 	}
-	if !a.take(segment) {
+	if !a.take(c, segment) {
 		return nil
 	}
 	// The driver mostly hands out falling addresses, so of two equal blocks the one in the newer segment wins.
@@ -132,21 +136,26 @@ func (a *allocator) grow(c *cache, size uint64) *block {
 }
 
 // take gets memory from the driver.
-func (a *allocator) take(bytes uint64) bool {
+func (a *allocator) take(c *cache, bytes uint64) bool {
 	if a.held+bytes > a.room {
 		return false
 	}
-	a.held += bytes
+	a.held, c.held = a.held+bytes, c.held+bytes
 	a.peakHeld = max(a.peakHeld, a.held)
 	return true
 }
 
 func (a *allocator) free(b *block) {
-	c := b.cache
-	if c.settle(b, free); c.stirred {
+	b.cache.settle(b, free)
+	a.stir(b.cache)
+}
+
+// stir has the next release look at a cache. A release that looked at all would take longer with each stream and graph.
+func (a *allocator) stir(c *cache) {
+	if c.stirred {
 		return
 	}
-	if c.pool != &a.ordinary && !c.pool.captured && len(c.pool.stirred) == 0 {
+	if c.pool != a.ordinary && !c.pool.captured && len(c.pool.stirred) == 0 {
 		a.retired = append(a.retired, c.pool)
 	}
 	c.stirred, c.pool.stirred = true, append(c.pool.stirred, c)
@@ -160,19 +169,15 @@ func (a *allocator) releaseGraph(graph uint64) {
 	}
 }
 
-// releaseCached gives back every segment that is wholly free, or every such page of an expandable one.
+// releaseCached gives back all that it can, except of graphs that may still be replayed.
 func (a *allocator) releaseCached() {
-	for _, p := range append(a.retired, &a.ordinary) {
+	for _, p := range append(a.retired, a.ordinary) {
 		for _, c := range p.stirred {
-			for _, b := range c.freeFrom(driverPage) {
-				if a.expandable {
-					a.held -= c.unmap(b)
-				} else if b.before == nil && b.after == nil {
-					c.unlist(b)
-					a.held -= b.size
-				}
+			released := c.release()
+			a.held, c.held, c.stirred = a.held-released, c.held-released, false
+			if c.held == 0 {
+				delete(p.caches, c.cacheKey)
 			}
-			c.stirred = false
 		}
 		p.stirred = p.stirred[:0]
 	}

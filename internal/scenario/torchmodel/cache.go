@@ -48,8 +48,10 @@ func (b *block) reach() uint64 {
 
 type cache struct {
 	cacheKey
+	pool    *pool
+	held    uint64
 	stirred bool // it is in its pool's list
-	// free goes by size and then address, and unmapped by address.
+	// free goes by size and then address, and unmapped by address. That is nil unless the segment is expandable.
 	free, unmapped *btree.BTreeG[*block]
 	// probe is the key of a search, kept here so that none is made on the heap.
 	probe block
@@ -61,8 +63,8 @@ const (
 	segmentAddresses = 1 << 62
 )
 
-func newCache(key cacheKey, expandable bool) *cache {
-	c := &cache{cacheKey: key, free: btree.NewG(treeDegree, func(a, b *block) bool {
+func newCache(p *pool, key cacheKey, expandable bool) *cache {
+	c := &cache{cacheKey: key, pool: p, free: btree.NewG(treeDegree, func(a, b *block) bool {
 		return a.size < b.size || a.size == b.size && a.address < b.address
 	})}
 	if expandable {
@@ -111,12 +113,21 @@ func (c *cache) bestFit(size uint64) (best *block) {
 	return best
 }
 
-// freeFrom lists the free blocks of at least that size.
-func (c *cache) freeFrom(size uint64) (blocks []*block) {
-	c.probe.size = size
+// release gives up every segment that is wholly free, or every such page of an expandable one, and returns their size.
+func (c *cache) release() (bytes uint64) {
+	var candidates []*block
+	c.probe.size = driverPage
 	c.free.AscendGreaterOrEqual(&c.probe, func(b *block) bool {
-		blocks = append(blocks, b)
+		candidates = append(candidates, b)
 		return true
 	})
-	return blocks
+	for _, b := range candidates {
+		if c.unmapped != nil {
+			bytes += c.unmap(b)
+		} else if b.before == nil && b.after == nil {
+			c.unlist(b)
+			bytes += b.size
+		}
+	}
+	return bytes
 }

@@ -10,7 +10,7 @@ func (c *cache) page() uint64 {
 // expand maps the pages that a request lacks, and returns the free block that then holds it, or nil.
 func (a *allocator) expand(c *cache, size uint64) *block {
 	b := c.lowestOpening(size)
-	if b == nil || !a.take(c.missing(b, size)) {
+	if b == nil || !a.take(c, c.missing(b, size)) {
 		return nil
 	}
 	if b.state == unmapped {

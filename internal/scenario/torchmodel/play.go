@@ -1,6 +1,7 @@
 package torchmodel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -32,18 +33,22 @@ type Options struct {
 	LimitOf func(*trace.Step) uint64
 	// Skip, if given, leaves out the requests for which it is true.
 	Skip func(*trace.Step) bool
-	// Observe, if given, is called after each step.
-	Observe func(step *trace.Step, live, held uint64)
+	// Observe, if given, is told the result so far after each step.
+	Observe func(*trace.Step, Result)
 
+	// A search stops at the first refusal, and may give the allocator less of the Room.
 	stopAtRefusal bool
+	mostHeld      uint64
 }
 
 // Result is what the model did with a trace. Memory is in bytes.
 type Result struct {
-	PeakLive, PeakHeld, FinalHeld uint64
+	Live, Held, PeakLive, PeakHeld uint64
 	// Refused counts the requests that should have been served and were not, and FirstRefusal is the Line of the first.
 	Refused      uint64
 	FirstRefusal int
+
+	peakChecked uint64
 }
 
 // A group is the blocks that one name stands for.
@@ -61,27 +66,48 @@ type player struct {
 	memory   *allocator
 	device   device
 	groups   []group // by Step.Block
-	live     uint64
 	captures int
 }
 
 var errRefused = errors.New("refused")
 
+var errForeign = errors.New("no step of PyTorch's")
+
+// Covers reports whether the model has something to say of a trace. It has not of several processes,
+// of a final state with no history, or of a program that relies on eviction, pauses or charges.
+func Covers(t *trace.Trace) (bool, error) {
+	if t.Arbiter != nil || t.StateOnly || t.Pauses {
+		return false, nil
+	}
+	err := t.Walk(func(step *trace.Step) error {
+		if step.Evictable || step.Kind == trace.Charge {
+			return errForeign
+		}
+		return nil
+	})
+	if errors.Is(err, errForeign) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 // contextSteps is how often the context is looked at.
 const contextSteps = 1024
 
 // Play runs a trace through the model, which starts empty. A refused request is a result, not an error.
-// Steps that PyTorch's allocator has nothing like are passed over.
+// Steps that PyTorch's allocator has nothing like are passed over: see Covers.
 func Play(ctx context.Context, t *trace.Trace, options Options) (Result, error) {
 	if options.Room == 0 || options.Room > mostRoom {
 		options.Room = mostRoom
 	}
 	p := &player{Options: options, memory: newAllocator(options.Variant == Expandable), device: newDevice()}
-	p.memory.room, p.memory.limit = options.Room, options.Limit
+	p.memory.limit = options.Limit
+	p.leaveOthers(0)
 	played := 0
 	err := t.Walk(func(step *trace.Step) error {
-		if p.play(step); p.Observe != nil {
-			p.Observe(step, p.live, p.memory.held)
+		p.play(step)
+		if p.Held, p.PeakHeld = p.memory.held, p.memory.peakHeld; p.Observe != nil {
+			p.Observe(step, p.Result)
 		}
 		if p.stopAtRefusal && p.Refused > 0 {
 			return errRefused
@@ -94,7 +120,7 @@ func Play(ctx context.Context, t *trace.Trace, options Options) (Result, error) 
 	if errors.Is(err, errRefused) {
 		err = nil
 	}
-	p.PeakHeld, p.FinalHeld = p.memory.peakHeld, p.memory.held
+	p.peakChecked = p.memory.peakChecked
 	return p.Result, err
 }
 
@@ -124,9 +150,16 @@ func (p *player) play(step *trace.Step) {
 			p.memory.limit = p.LimitOf(step)
 		}
 	case trace.Outside:
-		p.memory.room = p.Room - min(step.Size, p.Room)
+		p.leaveOthers(step.Size)
+	case trace.StreamDone:
+		delete(p.device.busyUntil, step.Stream)
 	default:
 	}
+}
+
+// leaveOthers gives other processes that much of the room.
+func (p *player) leaveOthers(bytes uint64) {
+	p.memory.room = min(p.Room-min(bytes, p.Room), cmp.Or(p.mostHeld, p.Room))
 }
 
 func (p *player) group(number uint32) *group {
@@ -168,8 +201,8 @@ func (p *player) request(step *trace.Step) {
 			return
 		}
 		g.blocks = append(g.blocks, b)
-		p.live += step.Size
-		p.PeakLive = max(p.PeakLive, p.live)
+		p.Live += step.Size
+		p.PeakLive = max(p.PeakLive, p.Live)
 	}
 }
 
@@ -196,7 +229,7 @@ func (p *player) free(g *group, stream uint64, busy time.Duration) {
 		return
 	}
 	p.use(g, stream)
-	p.live -= g.size * uint64(len(g.blocks))
+	p.Live -= g.size * uint64(len(g.blocks))
 	var due time.Duration
 	for i := 0; i < len(g.blocks) && !g.inGraph && (busy > 0 || len(g.users) > 0); i++ {
 		p.device.queue(stream, busy)

@@ -1,8 +1,8 @@
 package torchmodel
 
 import (
-	"math"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
@@ -10,6 +10,9 @@ import (
 
 // recordedCap is the one that llama_lora_oom and llama_lora_expandable ran under.
 const recordedCap = 7_598_076_234
+
+// failUnderATightCap are the jobs that ran out of memory on the default allocator, capped at 1.05 times live. None did on expandable segments.
+var failUnderATightCap = []string{"gpt2_fixed", "llama_lora", "llama_serve"}
 
 func recorded(t *testing.T, name string) *trace.Trace {
 	tr, err := trace.Open(filepath.Join("../../../testdata/traces", name+".pickle.gz"), trace.Options{})
@@ -44,10 +47,13 @@ func TestPeaksOfTheRecordedJobs(t *testing.T) {
 			}
 			tr := recorded(t, name)
 			for _, variant := range Variants {
-				got := play(t, tr, Options{Variant: variant}).PeakHeld
-				off := float64(got)/float64(measured[variant]) - 1
-				if t.Logf("%s: modelled %d, measured %d: %+.2f%%", variant, got, measured[variant], 100*off); math.Abs(off) > 0.01 {
-					t.Error("the model is off by more than 1%")
+				got := play(t, tr, Options{Variant: variant})
+				if got.PeakHeld != measured[variant] {
+					t.Errorf("%s: modelled %d, measured %d", variant, got.PeakHeld, measured[variant])
+				}
+				capped := play(t, tr, Options{Variant: variant, Limit: got.PeakLive + got.PeakLive/20})
+				if failed := variant == Default && slices.Contains(failUnderATightCap, name); (capped.Refused > 0) != failed {
+					t.Errorf("%s: under a cap of 1.05 times live the model refuses %d, and on a card the job failed: %v", variant, capped.Refused, failed)
 				}
 			}
 		})
@@ -61,14 +67,14 @@ func TestUnderTheRecordedCap(t *testing.T) {
 	for name, variant := range map[string]Variant{"llama_lora_oom": Default, "llama_lora_expandable": Expandable} {
 		var measured uint64
 		var requests, alike, failedAt int
-		result := play(t, recorded(t, name), Options{Variant: variant, Limit: recordedCap, Observe: func(step *trace.Step, _, held uint64) {
+		result := play(t, recorded(t, name), Options{Variant: variant, Limit: recordedCap, Observe: func(step *trace.Step, now Result) {
 			switch step.Kind {
 			case trace.Held:
 				measured = step.Size
 			case trace.Refused:
 				failedAt = step.Line
 			case trace.Alloc:
-				if requests++; held == measured {
+				if requests++; now.Held == measured {
 					alike++
 				}
 			default:

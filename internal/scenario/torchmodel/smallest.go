@@ -6,23 +6,31 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/scenario/trace"
 )
 
-// secondLooks is how many rooms below the first answer are tried too.
+// secondLooks is how many values below the first answer are tried too.
 const secondLooks = 32
 
-// SmallestRoom searches for the least Options.Room in which nothing is refused, from the options' own down.
-// It returns 0 if that is too little. The allocator does no worse on a full card than under a cap of the same size.
-//
-// Less room can serve where more does not, since an early release changes where later blocks lie.
-// So after a bisection it tries evenly spaced rooms below the answer, and bisects again under the lowest that serves.
+// SmallestRoom is the least that a card must have for the allocator if nothing is to be refused,
+// or 0 if the options' own Room is too little.
 func SmallestRoom(ctx context.Context, t *trace.Trace, options Options) (uint64, error) {
-	options.stopAtRefusal = true
+	return smallest(ctx, t, options, func(o *Options) *uint64 { return &o.mostHeld })
+}
+
+// SmallestLimit is the same for the program's own cap, which expandable segments reach sooner than the end of a card.
+func SmallestLimit(ctx context.Context, t *trace.Trace, options Options) (uint64, error) {
+	return smallest(ctx, t, options, func(o *Options) *uint64 { return &o.Limit })
+}
+
+// smallest searches for the least value of an option. Less can serve where more does not, since an early release changes
+// where later blocks lie. So after a bisection it tries evenly spaced values below the answer, and bisects again under the lowest that serves.
+func smallest(ctx context.Context, t *trace.Trace, options Options, bound func(*Options) *uint64) (uint64, error) {
+	options.stopAtRefusal, options.Limit, options.LimitOf = true, 0, nil
 	roomy, err := Play(ctx, t, options)
 	if err != nil || roomy.Refused > 0 {
 		return 0, err
 	}
 	serves := func(pages uint64) bool {
 		var result Result
-		if options.Room = pages * driverPage; err == nil {
+		if *bound(&options) = pages * driverPage; err == nil {
 			result, err = Play(ctx, t, options)
 		}
 		return result.Refused == 0
@@ -38,7 +46,7 @@ func SmallestRoom(ctx context.Context, t *trace.Trace, options Options) (uint64,
 		return enough
 	}
 	short := (max(roomy.PeakLive, 1) - 1) / driverPage
-	enough := bisect(short, max(roomy.PeakHeld/driverPage, 1))
+	enough := bisect(short, max(roomy.PeakHeld, roomy.peakChecked, driverPage)/driverPage)
 	for stride := (enough-short)/secondLooks + 1; short+stride < enough; short += stride {
 		if serves(short + stride) {
 			enough = bisect(short, short+stride)

@@ -16,6 +16,7 @@ const (
 	// limitStep is the smallest page.
 	limitStep = 2 * units.MiB
 	// The search for the policy's limit ends within 1/precision of it, and keeps the higher end.
+	// It goes on for as long as the peer's lies within, so that it is known which is lower.
 	precision = 400
 	// cardBytes is more than any workload needs, so that only the limit refuses.
 	cardBytes = 256 * units.GiB
@@ -102,7 +103,7 @@ func (o *Outcome) smallest(serves func(limit uint64) bool) uint64 {
 			short, enough = enough, enough+2*(enough-short)
 		}
 	}
-	for enough-short > max(limitStep, enough/precision) {
+	for enough-short > limitStep && (enough-short > enough/precision || short < o.Peer() && o.Peer() <= enough) {
 		if middle := (short + enough) / 2 / limitStep * limitStep; serves(middle) {
 			enough = middle
 		} else {

@@ -6,10 +6,10 @@ import re
 COMMANDS = {
     r"\.ci/run|make test(-python|-torch-adapter|-gorgonia|-release)?": "is the test command, or a part of it",
     r"make freeze-release CHECKOUT=\S+": "needs a checkout of a release that is not frozen yet",
-    r"go test \./hostabi -run \w+": "is a part of make test",
+    r"go test \./(hostabi|internal/scenario/torchmodel) -run \w+": "is a part of make test",
     r"make test-gpu[\w-]*": "needs a card",
     r"gpupolicy replay snapshot\.pickle --device cuda --verify": "needs a card: gpu/test_manual.py runs it",
-    r"make bench[\w-]*( BENCH=.*)?|go test .* -bench .*": "is a long benchmark",
+    r"make bench[\w-]*( (BENCH|VERSUS)=.*)?|go test .* -bench .*": "is a long benchmark",
     r"go test \S+ -run '\^\$' -fuzz \w+": "never ends",
     r"go mod (init|edit|tidy).*|go run \.": "make test-embedding-go runs it from the page",
     r"go test|cargo test": "TestWritingAPolicy runs it in a new project",

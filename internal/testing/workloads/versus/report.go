@@ -48,7 +48,7 @@ func report(out io.Writer, outcomes []*outcome) error {
 		return fmt.Errorf("%d of %d workloads are over the bound", len(losers), len(outcomes))
 	}
 	if median, _ := spread(outcomes, overPeer); median >= 1 {
-		return fmt.Errorf("the median limit is %.3f of the better model's", median)
+		return fmt.Errorf("the median limit is %.4f of the better model's", median)
 	}
 	return nil
 }
@@ -75,13 +75,15 @@ func list(out io.Writer, outcomes []*outcome) {
 
 func summarize(out io.Writer, outcomes []*outcome) {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "kind\tcount\tover the bound\tpeer/live\tours/peer\tours/live\theld/live\tdriver s")
+	fmt.Fprintln(table, "kind\tcount\tover the bound\tpeer/live\tlower, higher\tours/peer\tours/live\theld/live\tdriver s")
 	row := func(name string, some []*outcome) {
 		if len(some) == 0 {
 			return
 		}
 		median, worst := spread(some, peerOverLive)
 		fmt.Fprintf(table, "%s\t%d\t%d\t%.3f %.2f", name, len(some), len(those(some, lost)), median, worst)
+		lower, higher := those(some, func(o *outcome) bool { return o.Limit < o.Peer() }), those(some, func(o *outcome) bool { return o.Limit > o.Peer() })
+		fmt.Fprint(table, "\t", searched("%d, %d", len(lower), len(higher)))
 		for _, figure := range []func(*outcome) float64{overPeer, overLive, heldOverLive, driverTime} {
 			median, worst := spread(some, figure)
 			fmt.Fprint(table, "\t", searched("%.3f %.2f", median, worst))
@@ -93,6 +95,6 @@ func summarize(out io.Writer, outcomes []*outcome) {
 	}
 	row("all", outcomes)
 	_ = table.Flush() // to a terminal
-	fmt.Fprint(out, "\nAll figures are modelled; each pair is the median and the worst. Ours and peer are the smallest limits of the policy\n"+
-		"and of the better model. Held and driver time are the policy's with no limit.\n")
+	fmt.Fprint(out, "\nAll figures are modelled; each pair of ratios is the median and the worst. Ours and peer are the smallest limits of the policy\n"+
+		"and of the better model. Lower and higher count where ours is. Held and driver time are the policy's with no limit.\n")
 }
