@@ -31,6 +31,9 @@ type Options struct {
 	Settings map[string]string
 	// Limit caps what the pool holds on each device. GPUPOLICY_LIMIT.
 	Limit Limit
+	// ProcessLimit caps the whole process on each device, as nvidia-smi counts it: the context and other
+	// libraries too. It can lower GPUPOLICY_PROCESS_LIMIT, but not lift it.
+	ProcessLimit Limit
 	// Exclusive promises that no other thread submits GPU work while one is
 	// allocating, which lets any live page move to the host. GPUPOLICY_EXCLUSIVE.
 	Exclusive bool
@@ -68,6 +71,7 @@ func Open(options Options) (*Pool, error) {
 	args := settings.Arguments{
 		Policy: options.Policy, Module: options.Module, Set: options.Settings, Record: options.Record,
 		Limit: unlessZero(options.Limit), Exclusive: unlessZero(options.Exclusive), Control: unlessZero(options.Control),
+		ProcessLimit: unlessZero(options.ProcessLimit), ProcessLimitAtStart: settings.ProcessLimitAtStart(),
 	}
 	if options.Logger != nil {
 		args.Log = cmp.Or(options.Logger.GetLevel(), hclog.Off).String()
@@ -84,6 +88,7 @@ func Open(options Options) (*Pool, error) {
 	if p.body, err = embedding.Open(resolved, wanted); err != nil {
 		return nil, err
 	}
+	p.body.WarnOfLift(args.ProcessLimit)
 	return p, nil
 }
 

@@ -67,6 +67,7 @@ typedef struct gpupolicy_options {
   int32_t exclusive;           /* GPUPOLICY_ON: no other thread submits GPU work while one allocates */
   int32_t control;             /* GPUPOLICY_OFF: no control socket */
   uint64_t flags;              /* 0 or GPUPOLICY_GATED */
+  const char *process_limit;   /* the cap on the whole process, as nvidia-smi counts it; it cannot lift one that is set */
 } gpupolicy_options;
 
 /* Checks the options and loads the policy. It does not touch the driver.

@@ -22,7 +22,7 @@ type Pool struct {
 	Total uint64
 	// Free is what nobody holds on the card.
 	Free uint64
-	// Limit is the cap on Held that the operator or the framework set, or Total when there is none.
+	// Limit is the cap on Held that the operator or the framework set, or that a process limit leaves, or Total when there is none.
 	Limit uint64
 	// Held is the device memory that the pool has from the driver.
 	Held uint64
@@ -424,7 +424,7 @@ type Cause uint32
 const (
 	// CauseCard means that the card is full.
 	CauseCard Cause = 0
-	// CauseLimit means that the pool is at the operator's or the framework's limit, or at its arbiter's grant.
+	// CauseLimit means that the pool is at the operator's, the framework's or the process's limit, or at its arbiter's grant.
 	CauseLimit Cause = 1
 	// CauseCeiling means that the pool is at the policy's ceiling.
 	CauseCeiling Cause = 2

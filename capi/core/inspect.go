@@ -115,6 +115,11 @@ func coreAdjustMemoryInfo(device C.int, free, total *C.size_t, message **C.char)
 	if err != nil {
 		return status(err, message)
 	}
+	if pool.Settings().ProcessLimit.Value != (engine.Limit{}) {
+		if err := pool.MeasureProcess(int(device)); err != nil {
+			return status(err, message)
+		}
+	}
 	reach, shared, err := pool.Reach(int(device))
 	if err != nil {
 		return status(err, message)
@@ -153,8 +158,15 @@ func memoryInfo(stats engine.Stats, cardFree, cardTotal uint64) (free, total uin
 	if free > largePage {
 		free -= free % largePage
 	}
-	if stats.Limit > 0 {
-		total = min(total, stats.Limit)
+	// A process limit is like a smaller card: the context is part of the total, and in use.
+	limits := []uint64{stats.Limit}
+	if stats.ProcessLimit > 0 {
+		limits = []uint64{stats.ProcessLimit, stats.Limits["operator"], stats.Limits["framework"]}
+	}
+	for _, most := range limits {
+		if most > 0 {
+			total = min(total, most)
+		}
 	}
 	// With data on the host more is live than fits, and PyTorch asserts that
 	// what it has and what is free do not add up to more than the total.

@@ -56,7 +56,7 @@ func open(args *settings.Arguments, gated bool) error {
 	if args != nil {
 		given = *args
 	}
-	given.ControlByDefault = true
+	given.ControlByDefault, given.ProcessLimitAtStart = true, processLimitAtStart()
 	importEnvironment()
 	wanted, err := settings.Resolve(given, os.Getenv)
 	if err == nil && pool != nil {
@@ -76,6 +76,7 @@ func open(args *settings.Arguments, gated bool) error {
 	}
 	if err == nil && args != nil {
 		chosen = &wanted
+		pool.WarnOfLift(given.ProcessLimit)
 	}
 	return err
 }
@@ -95,6 +96,11 @@ func join(pool *embedding.Pool, given settings.Arguments, wanted settings.Settin
 	}
 	if err := conflict(have.Differences(fixed)); err != nil {
 		return err
+	}
+	if given.ProcessLimit != nil { // first, so that a new policy's floor is taken under it
+		if err := pool.LowerProcessLimit(wanted.ProcessLimit); err != nil {
+			return err
+		}
 	}
 	named := given.Policy != "" || given.Module != nil || len(given.Set) > 0
 	running := have.Policy.Value == wanted.Policy.Value && maps.Equal(have.PolicySettings(), wanted.PolicySettings())
@@ -173,18 +179,25 @@ func readOptions(options *C.gpupolicy_options) (args settings.Arguments, err err
 	if args.Set, err = settings.ParseSet(strings.Join(goStrings(options.settings), ",")); err != nil {
 		return args, err
 	}
-	if text := C.GoString(options.limit); text != "" {
-		limit, err := settings.ParseLimit(text)
-		if err != nil {
-			return args, err
-		}
-		args.Limit = &limit
+	if args.Limit, err = readLimit(options.limit); err != nil {
+		return args, err
+	}
+	if args.ProcessLimit, err = readLimit(options.process_limit); err != nil {
+		return args, fmt.Errorf("process_limit: %w", err)
 	}
 	if args.Exclusive, err = readSwitch("exclusive", options.exclusive); err != nil {
 		return args, err
 	}
 	args.Control, err = readSwitch("control", options.control)
 	return args, err
+}
+
+func readLimit(text *C.char) (*engine.Limit, error) {
+	if C.GoString(text) == "" {
+		return nil, nil
+	}
+	limit, err := settings.ParseLimit(C.GoString(text))
+	return &limit, err
 }
 
 func readSwitch(name string, value C.int32_t) (*bool, error) {

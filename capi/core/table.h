@@ -15,7 +15,7 @@
 #define CORE_TABLE "gpupolicy_core"
 
 /* Raise it at any change here: a process may hold libraries of two installations. */
-#define CORE_VERSION 4
+#define CORE_VERSION 5
 
 typedef struct core_request {
   uint64_t size, stream, graph;

@@ -18,6 +18,7 @@ static gpupolicy_status fail_null(const char *name) { return fail(GPUPOLICY_ERRO
 static size_t size_of(const void *sized) { return *(const size_t *)sized; }
 
 #define FIRST_OPTIONS_SIZE offsetof(gpupolicy_options, flags)
+#define SECOND_OPTIONS_SIZE offsetof(gpupolicy_options, process_limit)
 
 /* For the other structs, the checks below take the sizeof as the least that a caller may give. */
 _Static_assert(FIRST_OPTIONS_SIZE == 64 && sizeof(gpupolicy_request) == 56 && sizeof(gpupolicy_block) == 296 &&
@@ -50,7 +51,9 @@ static void clear_output(void *sized, size_t size) {
 }
 
 static gpupolicy_status read_options(const gpupolicy_options *given, gpupolicy_options *options) {
-  size_t known = size_of(given) < sizeof *given ? FIRST_OPTIONS_SIZE : sizeof *given;
+  size_t known = size_of(given) >= sizeof *given         ? sizeof *given
+                 : size_of(given) >= SECOND_OPTIONS_SIZE ? SECOND_OPTIONS_SIZE
+                                                         : FIRST_OPTIONS_SIZE;
   TRY(check_input(given, known, "options"));
   memcpy(options, given, known);
   if (options->flags & ~(uint64_t)GPUPOLICY_GATED) {

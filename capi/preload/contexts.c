@@ -64,15 +64,15 @@ const char *context_maker(CUdevice device) {
   return devices[device].maker && devices[device].made_in == getpid() ? devices[device].maker : NULL;
 }
 
-static bool asks_arbiter(CUdevice device) {
+static bool core_watches_context(CUdevice device) {
   int count = 0;
-  return switched_on("GPUPOLICY_SHARE", false) && is_device(device) &&
+  return (switched_on("GPUPOLICY_SHARE", false) || has_process_limit()) && is_device(device) &&
          DRIVER(cuDeviceGetCount, &count) == CUDA_SUCCESS && device < count;
 }
 
 bool try_context(CUdevice device, CUresult *result, unsigned *tries) {
   const core_table *core;
-  if (!asks_arbiter(device)) return (*tries)++ == 0;
+  if (!core_watches_context(device)) return (*tries)++ == 0;
   gpupolicy_status status = core_load(&core);
   if (status == GPUPOLICY_OK && *tries > 0) status = ACT(core, CORE_CONTEXT_TRIED, device, *result == CUDA_SUCCESS);
   if (*result != CUDA_ERROR_OUT_OF_MEMORY || *tries == CORE_CONTEXT_TRIES) return false;
@@ -88,7 +88,7 @@ static bool lacks_primary(CUdevice device) {
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
-  CUresult result = asks_arbiter(device) && lacks_primary(device)
+  CUresult result = core_watches_context(device) && lacks_primary(device)
                         ? MAKE_CONTEXT(device, DRIVER(cuDevicePrimaryCtxRetain, context, device))
                         : DRIVER(cuDevicePrimaryCtxRetain, context, device);
   if (result != CUDA_SUCCESS || !is_device(device) || devices[device].maker) return result;

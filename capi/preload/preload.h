@@ -56,6 +56,10 @@ void exempt_core(const void *address);
 
 bool switched_on(const char *variable, bool by_default);
 
+/* process_limit.c */
+
+bool has_process_limit(void);
+
 /* families.c */
 
 enum {
@@ -131,7 +135,7 @@ CUresult allow_peer(CUdevice device, CUdevice peer);
 /* Who first asked for a device's primary context, or NULL. */
 const char *context_maker(CUdevice device);
 
-/* In a member, the arbiter makes room before each try at a context. False once there is to be no further try:
+/* Before each try at a context a member's arbiter makes room, and a process limit has the card looked at. False once there is to be no further try:
  * *result then stands. It starts as CUDA_ERROR_OUT_OF_MEMORY, and *tries as 0. */
 bool try_context(CUdevice device, CUresult *result, unsigned *tries);
 

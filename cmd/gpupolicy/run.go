@@ -29,6 +29,7 @@ With no policy chosen, the XLA and PJRT variables for the memory fraction and fo
 preallocation select "fraction". CUPY_GPU_MEMORY_LIMIT becomes the limit.`,
 		Example: `  gpupolicy run --share --name chat --priority 1 -- python server.py
   gpupolicy run --limit 20GiB -- python train.py
+  gpupolicy run --process-limit 50% -- python tenant.py
   gpupolicy run --policy spill --set max_host=32GiB --summary -- python train.py
   gpupolicy run --policy spill --set offload_after=30s -- python server.py
   gpupolicy run --record job.scenario.gz -- torchrun --nproc-per-node 4 train.py`,

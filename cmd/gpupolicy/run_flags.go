@@ -24,11 +24,12 @@ type runFlags struct {
 	limit                    *limitValue
 	exclusive, noGate, share *bool
 	priority                 priorityValue
-	guarantee                limitValue
+	guarantee, processLimit  limitValue
 }
 
 func addRunFlags(cmd *cobra.Command) *runFlags {
 	f := &runFlags{cmd: cmd, policy: policyFlag(cmd), set: setFlag(cmd), limit: limitFlag(cmd)}
+	cmd.Flags().Var(&f.processLimit, "process-limit", "cap each process as nvidia-smi counts it, context included, as a `size` or a share; the program cannot lift it")
 	f.exclusive = switchFlag(cmd, "exclusive", "", "promise that no other thread submits GPU work while one allocates, so that live data may move without the gate")
 	f.noGate = switchFlag(cmd, "no-gate", "", "send GPU work straight to the driver: live data then moves only with --exclusive")
 	f.record = cmd.Flags().String("record", "", "write the allocations to a scenario `file`, one for each process and device")
@@ -36,7 +37,7 @@ func addRunFlags(cmd *cobra.Command) *runFlags {
 	f.name = cmd.Flags().String("name", "", "with --share, the `text` that others know it by (default: the program)")
 	cmd.Flags().Var(&f.priority, "priority", "with --share, a higher number wins the card (default 0)")
 	cmd.Flags().Var(&f.guarantee, "guarantee", "with --share, what it keeps on a card even when idle, as a `size` or a share")
-	for _, name := range []string{"name", "priority", "guarantee"} {
+	for _, name := range []string{"process-limit", "name", "priority", "guarantee"} {
 		completeFlag(cmd, name, cobra.NoFileCompletions)
 	}
 	return f
@@ -52,13 +53,17 @@ func ifGiven[T any](cmd *cobra.Command, flag string, value *T) *T {
 
 // plan prints the warnings. It loads the policy too, which leaves it compiled for the command.
 func (f *runFlags) plan() (*launch.Plan, error) {
+	processLimit := ifGiven(f.cmd, "process-limit", &f.processLimit.Limit)
 	plan, err := checkedPlan(settings.Arguments{
 		Policy: *f.policy, Set: f.set, Record: *f.record, Name: *f.name, Priority: f.priority.given,
 		Limit: ifGiven(f.cmd, "limit", &f.limit.Limit), Exclusive: ifGiven(f.cmd, "exclusive", f.exclusive),
-		Share: ifGiven(f.cmd, "share", f.share), Guarantee: ifGiven(f.cmd, "guarantee", &f.guarantee.Limit),
+		Share: ifGiven(f.cmd, "share", f.share), Guarantee: ifGiven(f.cmd, "guarantee", &f.guarantee.Limit), ProcessLimit: processLimit,
 	})
 	if err != nil {
 		return nil, err
+	}
+	if warning := plan.Settings.LiftRefused(processLimit); warning != "" {
+		plan.Warnings = append(plan.Warnings, warning+" (see "+settings.EnvProcessLimit+")")
 	}
 	for _, warning := range plan.Warnings {
 		f.cmd.PrintErrln("gpupolicy: warning:", plainLines(warning))

@@ -55,7 +55,7 @@ func (d *Driver) Open(ordinal int) (engine.Device, error) {
 	if !card.VirtualMemory {
 		return nil, fmt.Errorf("%w: device %d, %s", ErrNoVirtualMemory, ordinal, card.Name)
 	}
-	context, err := card.Retain()
+	context, err := retainMeasured(card)
 	if err != nil {
 		return nil, fmt.Errorf("creating a context on device %d: %w", ordinal, markNoMemory(err))
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/internal/gpu/cudriver"
-	"github.com/gpupolicy/gpupolicy/internal/gpu/nvml"
+	"github.com/gpupolicy/gpupolicy/internal/gpu/footprint"
 )
 
 var (
@@ -22,6 +22,7 @@ type device struct {
 	context   cudriver.Context
 	contextID uint64
 	host      hostMemory
+	self      footprint.Finder
 	// sawGreen is set for good once stream 0 has come from a thread with a green context.
 	sawGreen atomic.Bool
 
@@ -71,9 +72,6 @@ func checkContext(c cudriver.Context, wantedID uint64) error {
 func (d *device) Info() engine.DeviceInfo {
 	return engine.DeviceInfo{Name: d.card.Name, UUID: d.card.UUID, Total: d.card.Total, HostPages: d.card.HostPages}
 }
-
-// Processes goes by UUID, since CUDA_VISIBLE_DEVICES renumbers the cards for CUDA alone.
-func (d *device) Processes() ([]engine.Process, error) { return nvml.Processes(d.card.UUID) }
 
 func (d *device) Close() error {
 	d.life.Lock()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"strings"
 
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
@@ -38,7 +39,10 @@ func (p *pool) refusalText(e *OutOfMemoryError, lacks *shortfall) string {
 	}
 	switch lacks.cause {
 	case wire.CauseLimit:
-		if _, owner := p.budget.lowestLimit(); owner == frameworkLayer {
+		switch _, owner := p.budget.lowestLimit(); owner {
+		case processLayer:
+			return p.processRefusalText(e)
+		case frameworkLayer:
 			return "the pool would pass the limit of " + units.Size(e.Stats.Limit) + " that the program set as its framework's memory fraction"
 		}
 		return "the pool would pass its limit of " + units.Size(e.Stats.Limit)
@@ -59,6 +63,23 @@ func (p *pool) refusalText(e *OutOfMemoryError, lacks *shortfall) string {
 		return "that is more than the whole card"
 	}
 	return "the card is full"
+}
+
+func (p *pool) processRefusalText(e *OutOfMemoryError) string {
+	limit, rest := e.Stats.ProcessLimit, p.budget.rest.bytes
+	text := "the whole process would pass its process limit of " + units.Size(limit)
+	if aside := p.budget.rest.replayed; aside != 0 {
+		return text + ", of which the recording sets " + units.Size(aside) + " aside for its context and other libraries"
+	}
+	return fmt.Sprintf("%s, of which its context and other libraries take %s%s, and %s is kept for them to grow",
+		text, units.Size(rest), ifEstimated(&e.Stats), units.Size(p.budget.setAside(limit)-rest))
+}
+
+func ifEstimated(s *Stats) string {
+	if s.ProcessEstimated {
+		return " (an estimate: NVML does not show this process)"
+	}
+	return ""
 }
 
 func (p *pool) hostRefusalText(e *OutOfMemoryError, lacks *shortfall) string {
@@ -127,14 +148,17 @@ func (p *pool) advice(e *OutOfMemoryError, r *request, lacks *shortfall) string 
 // limitAdvice names every layer that is below need, since lifting one alone would not help.
 func (p *pool) limitAdvice(need uint64) string {
 	tooLow := func(l layer) bool { return p.budget.limitOf(l) != 0 && p.budget.limitOf(l) < need }
-	fraction := fmt.Sprintf("memory fraction of %.3f", math.Ceil(1000*float64(need)/float64(p.info.Total))/1000)
-	switch {
-	case !tooLow(frameworkLayer):
-		return "A limit of " + roundedUp(need) + served
-	case !tooLow(operatorLayer):
-		return "A " + fraction + served
+	var lifts []string
+	if tooLow(operatorLayer) {
+		lifts = append(lifts, "limit of "+roundedUp(need))
 	}
-	return "A limit of " + roundedUp(need) + " and a " + fraction + served
+	if tooLow(frameworkLayer) {
+		lifts = append(lifts, fmt.Sprintf("memory fraction of %.3f", math.Ceil(1000*float64(need)/float64(p.info.Total))/1000))
+	}
+	if tooLow(processLayer) {
+		lifts = append(lifts, "process limit of "+roundedUp(roundUp(need, smallPage)+p.budget.setAside(everything)))
+	}
+	return "A " + cmp.Or(strings.Join(lifts, " and a "), "higher limit") + served
 }
 
 func ifNamed(format, name string) string {

@@ -13,10 +13,11 @@ type layer int
 const (
 	operatorLayer  layer = iota // Options.Limit and SetLimit
 	frameworkLayer              // such as PyTorch's memory fraction
+	processLayer                // on the whole process, so the pool gets a part of it
 	layerCount
 )
 
-var layerNames = [layerCount]string{operatorLayer: "operator", frameworkLayer: "framework"}
+var layerNames = [layerCount]string{operatorLayer: "operator", frameworkLayer: "framework", processLayer: "process"}
 
 // budget says how much a pool may hold, and which layer says no. The pool's lock guards it.
 type budget struct {
@@ -31,6 +32,7 @@ type budget struct {
 	charged      uint64
 	outside      uint64 // what others held on the card, as last seen
 	grant        grant
+	rest         processRest
 }
 
 // A grant is the arbiter's layer. It changes too often to be shown as a limit, and may be zero.
@@ -65,7 +67,14 @@ func (b *budget) lowestLimit() (bytes uint64, owner layer) {
 	return bytes, owner
 }
 
+// limitOf is a layer's cap on held and charged memory, or zero.
 func (b *budget) limitOf(l layer) uint64 {
+	if b.limits[l] == (Limit{}) {
+		return 0
+	}
+	if l == processLayer {
+		return b.leftOfProcessLimit()
+	}
 	return units.LimitBytes(b.limits[l].Bytes, b.limits[l].Share, b.info.Total)
 }
 

@@ -32,6 +32,7 @@ func (p *pool) close() error {
 	p.closed, p.direct = true, false
 	p.advisor.ticker.cancel()
 	p.chores.cancel()
+	p.budget.rest.look.cancel()
 	p.share.roomLapses.cancel()
 	p.share.following.step.cancel()
 	p.wakeSleepers()

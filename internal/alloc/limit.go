@@ -1,6 +1,7 @@
 package alloc
 
 import (
+	"cmp"
 	"strconv"
 
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
@@ -47,9 +48,19 @@ func (p *pool) setLimit(l layer, limit Limit) error {
 	if p.budget.limits[l] = limit; p.device == nil {
 		return nil
 	}
-	p.record(Step{Kind: StepLimit, Size: p.budget.limitBytes()})
+	p.record(Step{Kind: StepLimit, Size: p.budget.poolLimit()})
+	p.followLimits()
+	return nil
+}
+
+// poolLimit is the lowest limit but the process's, which a recording has a step of its own for.
+func (b *budget) poolLimit() uint64 {
+	operator, framework := b.limitOf(operatorLayer), b.limitOf(frameworkLayer)
+	return min(cmp.Or(operator, framework), cmp.Or(framework, operator))
+}
+
+func (p *pool) followLimits() {
 	p.replan()
 	p.enforcePlan()
 	p.wakeSleepers()
-	return nil
 }

@@ -60,7 +60,7 @@ func newPool(e *Engine, ordinal int) *pool {
 	p.pages = pageStore{card: &p.card, effects: &p.effects, pinned: &e.pinned, onRelease: p.wakeSleepers}
 	p.ranges = ranges{card: &p.card, pages: &p.pages, quiet: &p.quiet, counters: &p.counters, graphs: map[Graph]*graph{}}
 	p.budget = budget{card: &p.card, pages: &p.pages}
-	p.budget.limits[operatorLayer] = e.limit
+	p.budget.limits[operatorLayer], p.budget.limits[processLayer] = e.limit, e.processLimit
 	p.advisor = advisor{card: &p.card, options: &e.options, effects: &p.effects, snapshot: p.snapshot, restartLater: p.restartPolicyLater}
 	p.quiet = quiet{card: &p.card, book: &e.captures, fences: &p.fences, exclusive: e.options.Exclusive}
 	p.mover = mover{card: &p.card, pages: &p.pages, ranges: &p.ranges}
@@ -95,9 +95,10 @@ func (p *pool) open(policy Policy) error {
 	if start := p.engine.wiring.Record; start != nil {
 		p.recorder = start(Card{Device: p.ordinal, Name: p.info.Name, Total: p.info.Total, Gated: p.gated()})
 	}
-	if limit := p.budget.limitBytes(); limit != 0 {
+	if limit := p.budget.poolLimit(); limit != 0 {
 		p.record(Step{Kind: StepLimit, Size: limit})
 	}
+	p.startProcessLimit()
 	for range p.quiet.declared {
 		p.record(Step{Kind: StepBeginCapture})
 	}
@@ -113,6 +114,7 @@ func (p *pool) catchUp() {
 	p.fences.pollLanes()
 	p.ranges.reap()
 	p.ranges.tidy()
+	p.followRest()
 	p.shed()
 	p.ranges.dropEmptyGraphs()
 }

@@ -20,6 +20,7 @@ type Step struct {
 	Graph       uint64
 	Discard     bool
 	Duration    time.Duration
+	SetAside    uint64
 }
 
 // StepKind says what a Step is.
@@ -45,6 +46,7 @@ const (
 	StepSwap                         // none
 	StepWork                         // Duration: the program is at work, and is taken to be for this long
 	StepAnchor                       // Ptr, Size
+	StepProcessLimit                 // Size: the limit, or 0 for none; SetAside: the part that is not the pool's
 )
 
 // A Card is the device of a pool that is recorded.

@@ -16,8 +16,8 @@ import (
 type OutOfMemoryError struct {
 	Size        uint64
 	Client, Tag string
-	// RefusedBy is "card" or "host"; "limit" for the operator's limit, or "framework" for
-	// the framework's; "ceiling" or "rule" for those of the policy's plan; or
+	// RefusedBy is "card" or "host"; "limit" for the operator's limit, "framework" for
+	// the framework's, or "process" for that on the whole process; "ceiling" or "rule" for those of the policy's plan; or
 	// "policy" if its grow refused; or "grant" for the arbiter's. More may be added.
 	RefusedBy string
 	// Short is how much more room would have served the request.
@@ -88,8 +88,13 @@ func (e *OutOfMemoryError) attribute(processes []Process) {
 	ours := e.Stats.Held + e.Stats.Charged
 	e.Unknown = above(e.Stats.Total, e.Free+ours)
 	self := slices.IndexFunc(processes, func(pr Process) bool { return pr.Self })
-	if self >= 0 {
+	if e.Stats.ProcessLimit != 0 {
+		e.Context = min(e.Unknown, above(e.Stats.Process, ours))
+	} else if self >= 0 {
 		e.Context = min(e.Unknown, above(processes[self].Bytes, ours))
+	}
+	if e.Stats.ProcessEstimated && self >= 0 {
+		processes, self = nil, -1 // that entry only bears this process's number
 	}
 	var others uint64
 	for _, pr := range processes {
@@ -98,7 +103,7 @@ func (e *OutOfMemoryError) attribute(processes []Process) {
 			others += pr.Bytes
 		}
 	}
-	if self < 0 && others > e.Unknown {
+	if self < 0 && others > e.Unknown-e.Context {
 		// This process is among them under another pid, as in a container.
 		e.Others, others = nil, 0
 	}
@@ -131,7 +136,7 @@ func (e *OutOfMemoryError) Error() string {
 	row(e.Stats.Cached, "cached")
 	rowIfAny(above(e.Stats.Held, onCard+e.Stats.Cached), "unused on pages that hold live blocks or belong to graphs")
 	rowIfAny(e.Stats.Charged, "mapped by the program itself")
-	rowIfAny(e.Context, "this process's context and other libraries")
+	rowIfAny(e.Context, "this process's context and other libraries"+ifEstimated(&e.Stats))
 	const shown = 8
 	var rest uint64
 	for i, pr := range e.Others {

@@ -54,6 +54,7 @@ func (p *pool) stats() Stats {
 		Shared: p.budget.grant.given, Granted: p.budget.grant.bytes,
 		Anchored: p.anchored, Shadowed: p.shadows.bytes, GateShuts: p.latch.shuts, GateFailures: p.latch.failures, LastGateFailure: failure,
 		Total: p.info.Total, Limit: p.budget.limitBytes(), Limits: p.budget.limitsByOwner(), Ceiling: p.budget.ceiling,
+		ProcessLimit: p.budget.processLimit(), Process: p.budget.processBytes(), ProcessEstimated: p.budget.processLimit() != 0 && p.budget.rest.estimated,
 		Live: p.live, Held: counts.held, Cached: counts.cachedBytes() + counts.draining,
 		Host: p.host, HostHeld: p.pages.counts[OnHost].held, Charged: p.budget.charged,
 		PeakLive: p.highestLive(), PeakHeld: p.pages.peakHeld, PeakHost: p.peakHost,

@@ -115,8 +115,15 @@ type Stats struct {
 	Shared  bool   `json:"shared"`
 	Granted uint64 `json:"granted_bytes"`
 
-	// Limits are the caps on Held and Charged together, by owner: "operator" or "framework". More may be added.
+	// Limits are the caps on Held and Charged together, by owner: "operator", "framework",
+	// or "process" for what ProcessLimit leaves them. More may be added.
 	Limits map[string]uint64 `json:"limits,omitempty"`
+
+	// ProcessLimit caps Process: Held, Charged, the context and other libraries, as nvidia-smi counts them.
+	// Both are 0 with no such limit. ProcessEstimated is set where NVML hides the process.
+	ProcessLimit     uint64 `json:"process_limit_bytes"`
+	Process          uint64 `json:"process_bytes"`
+	ProcessEstimated bool   `json:"process_estimated"`
 
 	PeakLive uint64 `json:"peak_live_bytes"`
 	PeakHeld uint64 `json:"peak_held_bytes"`

@@ -39,6 +39,7 @@ type Pool struct {
 	server     *control.Server // nil when off
 	recordings *record.Session // nil when off
 	link       *sharing.Link   // nil unless the process is a member
+	onCUDA     bool
 
 	// swapping and limiting keep the engine and current in step. A swap may wait
 	// for the GPU, so neither is taken to read.
@@ -70,7 +71,7 @@ func admit(s settings.Settings, log hclog.Logger) (*hostabi.Policy, error) {
 
 // Open loads the policy. It touches no driver.
 func Open(s settings.Settings, options Options) (*Pool, error) {
-	p := &Pool{log: options.Logger, opened: s, current: s}
+	p := &Pool{log: options.Logger, opened: s, current: s, onCUDA: options.Driver == nil}
 	if p.log == nil {
 		p.log = s.Logger()
 	}
@@ -99,7 +100,10 @@ func Open(s settings.Settings, options Options) (*Pool, error) {
 		p.link = sharing.NewLink(sharing.Folder(), sharing.WishOf(s), p.log)
 		wiring.Arbiter = p.link
 	}
-	if p.Engine, err = alloc.New(wanted, wiring); err != nil {
+	if p.Engine, err = alloc.New(wanted, wiring); err == nil {
+		err = p.applyProcessLimit(s.ProcessLimit)
+	}
+	if err != nil {
 		return nil, errors.Join(err, p.policy.Close())
 	}
 	if p.link != nil {

@@ -26,8 +26,9 @@ func (p *Pool) handlers() control.Handlers {
 			}
 			return p.Swap(ctx, Change{Policy: policy, Module: module, Set: set, From: fromSwap})
 		},
-		Trim:     func(ctx context.Context) error { return p.Trim(ctx, engine.AllDevices) },
-		SetLimit: func(limit engine.Limit) error { return p.setLimit(engine.AllDevices, limit, fromLimit) },
+		Trim:            func(ctx context.Context) error { return p.Trim(ctx, engine.AllDevices) },
+		SetLimit:        func(limit engine.Limit) error { return p.setLimit(engine.AllDevices, limit, fromLimit) },
+		SetProcessLimit: p.replaceProcessLimit,
 		MeetLimit: func(ctx context.Context) error {
 			err := p.MeetLimit(ctx, engine.AllDevices)
 			if err != nil {

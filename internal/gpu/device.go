@@ -82,6 +82,14 @@ type NullStreamViewer interface {
 	ViewNullStream() error
 }
 
+// A Meter is a Device that knows more of its own process than Processes says.
+type Meter interface {
+	// ProcessMemory is all that the process has on the card, as nvidia-smi counts it, unless that is hidden.
+	ProcessMemory() (bytes uint64, seen bool)
+	// ContextMemory is what the context took from the card as it was made, if anybody looked.
+	ContextMemory() (bytes uint64, measured bool)
+}
+
 // CapturingID is set in what StreamID returns for a stream under capture, whose real id the driver withholds.
 const CapturingID = 1 << 63
 

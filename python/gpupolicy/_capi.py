@@ -34,6 +34,8 @@ class Options(ctypes.Structure):
         ("record", c_char_p),
         ("exclusive", c_int32),
         ("control", c_int32),
+        ("flags", c_uint64),
+        ("process_limit", c_char_p),
     )
 
 

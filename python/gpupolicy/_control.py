@@ -34,6 +34,9 @@ class DeviceStats(TypedDict):
     total_bytes: int
     limit_bytes: int
     limits: dict[str, int]
+    process_limit_bytes: int
+    process_bytes: int
+    process_estimated: bool
     ceiling_bytes: int
     live_bytes: int
     held_bytes: int

@@ -25,6 +25,7 @@ def install(
     settings: Mapping[str, Setting] | None = None,
     *,
     limit: Limit | None = None,
+    process_limit: Limit | None = None,
     exclusive: bool | None = None,
     record: str | os.PathLike[str] | None = None,
     control: bool | None = None,
@@ -41,6 +42,8 @@ def install(
         settings: The policy's settings, which may also be given as keywords, unless this
             function has an argument of that name. It may gain some.
         limit: The most that the pool holds on each device: bytes, "20GiB", 0.9 or "90%".
+        process_limit: The most that the whole process has on each device, as nvidia-smi counts it:
+            the context and other libraries too. It can lower one set from outside, but not lift it.
         exclusive: A promise that no other thread submits GPU work while one allocates.
             Under `gpupolicy run` live data moves without it.
         record: A file to record the allocations in, for `gpupolicy replay`.
@@ -60,6 +63,7 @@ def install(
         module_size=len(module or b""),
         settings=_arguments.settings(settings, more_settings),
         limit=_arguments.limit(limit),
+        process_limit=_arguments.limit(process_limit),
         record=None if record is None else _arguments.text("record", record),
         exclusive=_switch("exclusive", exclusive),
         control=_switch("control", control),

@@ -91,6 +91,7 @@ class Plugin(_Order):
         settings: Mapping[str, Setting] | None = None,
         *,
         limit: Limit | None = None,
+        process_limit: Limit | None = None,
         exclusive: bool | None = None,
         record: str | os.PathLike[str] | None = None,
         control: bool | None = None,
@@ -100,6 +101,7 @@ class Plugin(_Order):
         super().__init__(policy, settings, more_settings)
         self._options: dict[str, Any] = {
             "limit": limit,
+            "process_limit": process_limit,
             "exclusive": exclusive,
             "record": record,
             "control": control,

@@ -54,7 +54,7 @@ typedef uint32_t gp_cause;
 enum {
     // `GP_CAUSE_CARD` means that the card is full.
     GP_CAUSE_CARD = 0,
-    // `GP_CAUSE_LIMIT` means that the pool is at the operator's or the framework's limit, or at its arbiter's grant.
+    // `GP_CAUSE_LIMIT` means that the pool is at the operator's, the framework's or the process's limit, or at its arbiter's grant.
     GP_CAUSE_LIMIT = 1,
     // `GP_CAUSE_CEILING` means that the pool is at the policy's ceiling.
     GP_CAUSE_CEILING = 2,
@@ -161,7 +161,7 @@ typedef struct {
     uint64_t total;
     // `free` is what nobody holds on the card.
     uint64_t free;
-    // `limit` is the cap on `held` that the operator or the framework set, or `total` when there is none.
+    // `limit` is the cap on `held` that the operator or the framework set, or that a process limit leaves, or `total` when there is none.
     uint64_t limit;
     // `held` is the device memory that the pool has from the driver.
     uint64_t held;

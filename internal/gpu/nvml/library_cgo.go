@@ -66,8 +66,23 @@ func Cards() ([]Card, error) {
 
 // Processes lists the users of the card with that UUID, the largest first.
 func Processes(uuid string) ([]gpu.Process, error) {
-	if err := start(); err != nil {
+	device, users, err := computing(uuid)
+	if err != nil {
 		return nil, err
+	}
+	drawing, _ := device.GetGraphicsRunningProcesses() // many cards have no graphics
+	return describe(appendUsers(users, drawing)), nil
+}
+
+// Computing lists the card's users of CUDA as NVML does: only their pids and memory, and not merged.
+func Computing(uuid string) ([]gpu.Process, error) {
+	_, users, err := computing(uuid)
+	return users, err
+}
+
+func computing(uuid string) (gonvml.Device, []gpu.Process, error) {
+	if err := start(); err != nil {
+		return nil, nil, err
 	}
 	device, status := gonvml.DeviceGetHandleByUUID(uuid)
 	if status != gonvml.SUCCESS {
@@ -75,20 +90,21 @@ func Processes(uuid string) ([]gpu.Process, error) {
 		device, status = gonvml.DeviceGetHandleByUUID(strings.Replace(uuid, "GPU-", "MIG-", 1))
 	}
 	if status != gonvml.SUCCESS {
-		return nil, fmt.Errorf("asking NVML for %s: %w", uuid, status)
+		return nil, nil, fmt.Errorf("asking NVML for %s: %w", uuid, status)
 	}
-	computing, status := device.GetComputeRunningProcesses()
+	list, status := device.GetComputeRunningProcesses()
 	if status != gonvml.SUCCESS {
-		return nil, fmt.Errorf("asking NVML for the processes on %s: %w", uuid, status)
+		return nil, nil, fmt.Errorf("asking NVML for the processes on %s: %w", uuid, status)
 	}
-	drawing, _ := device.GetGraphicsRunningProcesses() // many cards have no graphics
+	return device, appendUsers(nil, list), nil
+}
 
-	var users []gpu.Process
-	for _, user := range append(computing, drawing...) {
+func appendUsers(users []gpu.Process, list []gonvml.ProcessInfo) []gpu.Process {
+	for _, user := range list {
 		if user.UsedGpuMemory == math.MaxUint64 { // not available
 			user.UsedGpuMemory = 0
 		}
 		users = append(users, gpu.Process{PID: int(user.Pid), Bytes: user.UsedGpuMemory})
 	}
-	return describe(users), nil
+	return users
 }

@@ -18,3 +18,6 @@ func Cards() ([]Card, error) { return nil, errNoCgo }
 
 // Processes fails: NVML is a C library.
 func Processes(string) ([]gpu.Process, error) { return nil, errNoCgo }
+
+// Computing fails: NVML is a C library.
+func Computing(string) ([]gpu.Process, error) { return nil, errNoCgo }

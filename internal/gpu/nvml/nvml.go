@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/gpu"
@@ -41,11 +42,17 @@ func describe(users []gpu.Process) []gpu.Process {
 	return list
 }
 
+// SharesPIDs reports whether a pid is known to mean the same here as to NVML.
+var SharesPIDs = sync.OnceValue(func() bool {
+	const hostNamespace = "pid:[4026531836]" // a constant of the kernel
+	namespace, _ := os.Readlink("/proc/self/ns/pid")
+	return namespace == hostNamespace
+})
+
 // processName is empty unless the pid is known to mean the same here as to NVML.
 // In a container NVML may give the host's pids, which name other processes or none.
 func processName(pid int) string {
-	const hostNamespace = "pid:[4026531836]" // a constant of the kernel
-	if namespace, _ := os.Readlink("/proc/self/ns/pid"); namespace != hostNamespace {
+	if !SharesPIDs() {
 		maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
 		if !bytes.Contains(maps, []byte("/libcuda.so")) && !bytes.Contains(maps, []byte("/dev/nvidia")) {
 			return ""

@@ -136,6 +136,11 @@ func (e Endpoint) SetLimit(ctx context.Context, limit engine.Limit) (Status, err
 	return e.call(ctx, request{Op: opLimit, Limit: settings.FormatLimit(limit)})
 }
 
+// SetProcessLimit changes the limit on the whole process, on every device.
+func (e Endpoint) SetProcessLimit(ctx context.Context, limit engine.Limit) (Status, error) {
+	return e.call(ctx, request{Op: opProcessLimit, Limit: settings.FormatLimit(limit)})
+}
+
 // Pause moves the live data of one tag, or with "" all of it, to the host.
 // If some is left, the error comes with a Status.
 func (e Endpoint) Pause(ctx context.Context, tag string) (Status, error) {

@@ -45,6 +45,8 @@ const (
 	opLimit  = "limit"
 	opPause  = "pause"
 	opResume = "resume"
+	// An operation of its own, since an older release would take a flag of opLimit for the other limit.
+	opProcessLimit = "limit --process"
 )
 
 // unknownOp starts the answer of every release to a request that is newer than it.

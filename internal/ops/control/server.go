@@ -25,10 +25,10 @@ import (
 // Handlers are what a pool does for its operator. None runs during a read from
 // or a write to a client, so a slow client cannot keep the pool locked.
 type Handlers struct {
-	Status   func() Status
-	Swap     func(ctx context.Context, policy string, module []byte, set map[string]string) error
-	Trim     func(ctx context.Context) error
-	SetLimit func(limit engine.Limit) error
+	Status                    func() Status
+	Swap                      func(ctx context.Context, policy string, module []byte, set map[string]string) error
+	Trim                      func(ctx context.Context) error
+	SetLimit, SetProcessLimit func(limit engine.Limit) error
 	// MeetLimit follows a swap or a new limit, which stands whatever it returns.
 	MeetLimit func(ctx context.Context) error
 	// Pause and Resume take a tag, or "" for everything.
@@ -199,7 +199,7 @@ func (s *Server) answer(ctx context.Context, req request) (*Status, error) {
 		return nil, err
 	}
 	var unmet error
-	if req.Op == opSwap || req.Op == opLimit {
+	if req.Op == opSwap || req.Op == opLimit || req.Op == opProcessLimit {
 		unmet = leftIn(s.handlers.MeetLimit(ctx), left)
 	}
 	status := s.handlers.Status()
@@ -252,10 +252,13 @@ func (s *Server) perform(ctx context.Context, req request) error {
 		return s.handlers.Swap(ctx, req.Policy, req.module, req.Set)
 	case opTrim:
 		return s.handlers.Trim(ctx)
-	case opLimit:
+	case opLimit, opProcessLimit:
 		limit, err := settings.ParseLimit(req.Limit)
 		if err != nil {
 			return invalid.Input(err)
+		}
+		if req.Op == opProcessLimit {
+			return s.handlers.SetProcessLimit(limit)
 		}
 		return s.handlers.SetLimit(limit)
 	}

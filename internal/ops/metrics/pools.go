@@ -23,18 +23,21 @@ var (
 	info  = poolDesc("pool_info", "The program and the policy in charge.", "program", "policy", "sha256")
 	swaps = poolDesc("policy_swaps_total", "Policies swapped in.")
 
-	limit       = deviceDesc("limit_bytes", "The operator's cap on held memory. Absent when there is none.")
-	ceiling     = deviceDesc("ceiling_bytes", "The policy's cap on held memory. Absent when there is none.")
-	granted     = deviceDesc("granted_bytes", "The arbiter's cap on held and charged memory. Absent when no arbiter is in charge.")
-	paused      = deviceDesc("paused", "Whether the program or an operator has paused the pool.")
-	state       = deviceDesc("state", "1 for the state that the pool is in, and 0 for the others.", "state")
-	gated       = deviceDesc("gated", "Whether the program's GPU work passes a gate.")
-	idle        = deviceDesc("idle_seconds", "The time since the program's last GPU work. Absent without a gate.")
-	workWaits   = deviceDesc("work_waiting", "Whether a call waits at the gate.")
-	gateFailure = deviceDesc("gate_failure_info", "The cause of the latest failure to shut the gate. Absent when there was none.", "cause")
-	recordingUp = deviceDesc("recording_up", "Whether the recording goes on. Absent when none was asked for.")
-	clientLive  = deviceDesc("client_live_bytes", "Live memory by client library.", "client")
-	tagLive     = deviceDesc("tag_live_bytes", "Live memory by tag.", "tag")
+	limit            = deviceDesc("limit_bytes", "The operator's cap on held memory. Absent when there is none.")
+	processLimit     = deviceDesc("process_limit_bytes", "The cap on the whole process. Absent when there is none.")
+	process          = deviceDesc("process_bytes", "The whole process, as nvidia-smi counts it. Absent when it has no cap.")
+	processEstimated = deviceDesc("process_estimated", "Whether that is an estimate, since NVML hides the process. Absent when it has no cap.")
+	ceiling          = deviceDesc("ceiling_bytes", "The policy's cap on held memory. Absent when there is none.")
+	granted          = deviceDesc("granted_bytes", "The arbiter's cap on held and charged memory. Absent when no arbiter is in charge.")
+	paused           = deviceDesc("paused", "Whether the program or an operator has paused the pool.")
+	state            = deviceDesc("state", "1 for the state that the pool is in, and 0 for the others.", "state")
+	gated            = deviceDesc("gated", "Whether the program's GPU work passes a gate.")
+	idle             = deviceDesc("idle_seconds", "The time since the program's last GPU work. Absent without a gate.")
+	workWaits        = deviceDesc("work_waiting", "Whether a call waits at the gate.")
+	gateFailure      = deviceDesc("gate_failure_info", "The cause of the latest failure to shut the gate. Absent when there was none.", "cause")
+	recordingUp      = deviceDesc("recording_up", "Whether the recording goes on. Absent when none was asked for.")
+	clientLive       = deviceDesc("client_live_bytes", "Live memory by client library.", "client")
+	tagLive          = deviceDesc("tag_live_bytes", "Live memory by tag.", "tag")
 )
 
 // A figure is a metric that every device in use has.
@@ -79,7 +82,10 @@ var figures = []figure{
 }
 
 func describePools(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{up, info, swaps, limit, ceiling, granted, paused, state, gated, idle, workWaits, gateFailure, recordingUp, clientLive, tagLive} {
+	for _, desc := range []*prometheus.Desc{
+		up, info, swaps, limit, processLimit, process, processEstimated, ceiling,
+		granted, paused, state, gated, idle, workWaits, gateFailure, recordingUp, clientLive, tagLive,
+	} {
 		descs <- desc
 	}
 	for _, f := range figures {
@@ -110,6 +116,11 @@ func collectDevice(s series, device *control.Device) {
 	}
 	if device.Limit > 0 {
 		s.gauge(limit, device.Limit)
+	}
+	if device.ProcessLimit > 0 {
+		s.gauge(processLimit, device.ProcessLimit)
+		s.gauge(process, device.Process)
+		s.flag(processEstimated, device.ProcessEstimated)
 	}
 	if device.Ceiling > 0 {
 		s.gauge(ceiling, device.Ceiling)

@@ -29,6 +29,8 @@ const (
 	EnvName      = "GPUPOLICY_NAME"
 	EnvPriority  = "GPUPOLICY_PRIORITY"
 	EnvGuarantee = "GPUPOLICY_GUARANTEE"
+
+	EnvProcessLimit = "GPUPOLICY_PROCESS_LIMIT"
 )
 
 // Where a value came from, when not from a variable of that name.
@@ -52,6 +54,10 @@ type Arguments struct {
 	Priority  *int64
 	Guarantee *engine.Limit
 
+	// ProcessLimit does not beat its variable: the lowest of the two and of ProcessLimitAtStart holds.
+	ProcessLimit        *engine.Limit
+	ProcessLimitAtStart string
+
 	// ControlByDefault turns the control socket on when nothing says otherwise.
 	ControlByDefault bool
 }
@@ -73,6 +79,8 @@ type Settings struct {
 	Record    Value[string] // an absolute path, or empty for no recording
 	Control   Value[bool]
 	Log       Value[hclog.Level]
+
+	ProcessLimit Value[engine.Limit]
 
 	// Share makes the process a member. The three after it count only then.
 	Share     Value[bool]
@@ -107,6 +115,7 @@ func Resolve(args Arguments, getenv func(string) string) (Settings, error) {
 		Set:       map[string]Value[string]{},
 		Share:     pick(&r, args.Share, EnvShare, false, units.ParseBool),
 	}
+	s.ProcessLimit = r.processLimit(args)
 	if s.Share.Value {
 		s.Name = pick(&r, parsed(&r, args.Name, parseName), EnvName, "", parseName)
 		s.Priority = pick(&r, args.Priority, EnvPriority, 0, ParsePriority)

@@ -139,6 +139,9 @@ func (s Settings) List() []Entry {
 		own := s.DeviceLimits[device]
 		entries = append(entries, Entry{fmt.Sprintf("limit.gpu%d", device), FormatLimit(own.Value), own.From})
 	}
+	if s.ProcessLimit.From != FromDefault && s.ProcessLimit.From != "" {
+		entries = append(entries, Entry{"process_limit", FormatLimit(s.ProcessLimit.Value), s.ProcessLimit.From})
+	}
 	entries = append(entries,
 		Entry{"exclusive", strconv.FormatBool(s.Exclusive.Value), s.Exclusive.From},
 		Entry{"record", record, s.Record.From},

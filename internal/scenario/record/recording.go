@@ -15,7 +15,7 @@ import (
 
 // An entry in the ring starts with one word that packs its kind, flags and stream.
 // A step then has its Ptr, or else its one number. An allocation or a refusal has
-// Ptr, Size, and Graph if flagged. A pause or a resume has its tag.
+// Ptr, Size, and Graph if flagged. A pause or a resume has its tag, and a process limit two numbers.
 // The kinds below are the recorder's own.
 const (
 	entryTime  alloc.StepKind = 255 - iota // the time since the start
@@ -127,6 +127,10 @@ func (r *recording) Record(step *alloc.Step) {
 	case alloc.StepWork:
 		r.ring.put(head)
 		r.ring.put(uint64(step.Duration))
+	case alloc.StepProcessLimit:
+		r.ring.put(head)
+		r.ring.put(step.Size)
+		r.ring.put(step.SetAside)
 	case alloc.StepSwap:
 		r.policies.advance()
 		r.putPolicy()

@@ -86,6 +86,8 @@ func (s *scenario) entry(from *cursor) error {
 		s.tagged("resume", head, from)
 	case alloc.StepWork:
 		s.workUntil(s.now + time.Duration(from.get()))
+	case alloc.StepProcessLimit:
+		s.processLimit(from.get(), from.get())
 	case entryNames:
 		s.names = s.names[:0]
 		for _, option := range []string{" client=", " tag="} {
@@ -144,6 +146,17 @@ func (s *scenario) tagged(verb string, head uint64, from *cursor) {
 			s.text = append(s.text, " discard"...)
 		}
 	}
+	s.line("")
+}
+
+// processLimit says what was set aside, since a replay has no context or libraries to measure.
+func (s *scenario) processLimit(limit, aside uint64) {
+	if limit == 0 {
+		s.line("limit none process")
+		return
+	}
+	s.number("limit ", limit)
+	s.number(" process aside=", aside)
 	s.line("")
 }
 

@@ -68,6 +68,10 @@ func (p *player) play(step *trace.Step) error {
 		if p.Limit == nil {
 			return p.engine.SetLimit(p.device, step.Limit)
 		}
+	case trace.SetProcessLimit:
+		if p.Limit == nil {
+			return p.engine.SetProcessLimit(p.device, step.Limit, step.Size)
+		}
 	case trace.Swap:
 		return p.swap(*step.Policy)
 	case trace.Outside:

@@ -167,6 +167,11 @@ func (r *scenarioReader) readPoolStep(name string, step *Step) {
 			step.Limit.Bytes, step.Limit.Share, err = units.ParseLimit(text)
 			r.check(err)
 		}
+		if r.more() {
+			r.oneOf("process")
+			step.Kind = SetProcessLimit
+			r.eachOption([]string{"aside"}, func(string) { step.Size = r.size() })
+		}
 	case "outside":
 		step.Kind, step.Size = Outside, r.size()
 	case "charge":

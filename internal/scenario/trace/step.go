@@ -14,34 +14,35 @@ type Kind uint8
 
 // The kinds, with the fields of Step that each uses.
 const (
-	Alloc        Kind = iota // Block, Count, Fails and the request: Size, Stream, Client, Tag, Evictable, Graph, Site
-	Refused                  // the request; Room
-	Use                      // Block, Stream
-	Free                     // Block, Stream, Duration
-	Pin                      // Block, Stream
-	Unpin                    // Block, Stream, Duration
-	Touch                    // Block, Stream, Duration
-	Sleep                    // Duration
-	Trim                     //
-	Pause                    // Tag, if just those blocks; Discard
-	Resume                   // Tag, if just those blocks
-	SetLimit                 // Limit
-	Swap                     // Policy
-	Outside                  // Size
-	Expect                   // Expect, Block
-	StreamDone               // Stream
-	BeginCapture             //
-	EndCapture               //
-	ReleaseGraph             // Graph
-	Charge                   // Size
-	Discharge                // Size
-	Held                     // Size: what the recording's own allocator holds from here on
-	Work                     // Duration, Kernels
-	Join                     // Duration: how long it takes if no kernel ever waits
-	Export                   // Block
-	Switch                   // Block: the index in Trace.Processes of the process that the next steps belong to
-	Exit                     //
-	SwapArbiter              // Policy
+	Alloc           Kind = iota // Block, Count, Fails and the request: Size, Stream, Client, Tag, Evictable, Graph, Site
+	Refused                     // the request; Room
+	Use                         // Block, Stream
+	Free                        // Block, Stream, Duration
+	Pin                         // Block, Stream
+	Unpin                       // Block, Stream, Duration
+	Touch                       // Block, Stream, Duration
+	Sleep                       // Duration
+	Trim                        //
+	Pause                       // Tag, if just those blocks; Discard
+	Resume                      // Tag, if just those blocks
+	SetLimit                    // Limit
+	Swap                        // Policy
+	Outside                     // Size
+	Expect                      // Expect, Block
+	StreamDone                  // Stream
+	BeginCapture                //
+	EndCapture                  //
+	ReleaseGraph                // Graph
+	Charge                      // Size
+	Discharge                   // Size
+	Held                        // Size: what the recording's own allocator holds from here on
+	Work                        // Duration, Kernels
+	Join                        // Duration: how long it takes if no kernel ever waits
+	Export                      // Block
+	Switch                      // Block: the index in Trace.Processes of the process that the next steps belong to
+	Exit                        //
+	SwapArbiter                 // Policy
+	SetProcessLimit             // Limit; Size: the part that was not the pool's in a recording, or 0
 )
 
 // A Step is one thing that the program did.

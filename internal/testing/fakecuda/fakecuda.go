@@ -16,6 +16,7 @@
 //	FAKE_CUDA_DEVICES        cards, up to 8 (1)
 //	FAKE_CUDA_MEMORY         each card's total (16GiB); only what is touched takes memory
 //	FAKE_CUDA_CONTEXT        what a context takes from its card (0)
+//	FAKE_CUDA_LOADED         what a process with a context has beyond it, as for kernels; unseen by FAKE_CUDA_SHARED (0)
 //	FAKE_CUDA_OUTSIDE        what other processes hold on each card (0)
 //	FAKE_CUDA_SHARED         a file: the processes that name it share the cards' memory, until each dies
 //	FAKE_CUDA_COPY_DELAY     microseconds that a copy takes for each MiB (0)
@@ -25,6 +26,7 @@
 //	FAKE_CUDA_FAIL           CALL[:NTH[:CODE]] fails the n-th such call, or with 0 each one
 //	FAKE_NVML_BROKEN         makes nvmlInit fail
 //	FAKE_NVML_PID            the process to which NVML puts down the outside memory
+//	FAKE_NVML_ALIAS          the pid that NVML gives for each user of the fake driver; with 0 it lists none of them
 //
 // C and Python tests steer a running fake with fakecuda_set, fakecuda_get and
 // fakecuda_fail (csrc/control.c) and fakecuda_hold (csrc/stream.c).

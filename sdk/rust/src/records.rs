@@ -69,7 +69,7 @@ pub enum Cause {
     /// `Cause::Card` means that the card is full.
     #[default]
     Card = 0,
-    /// `Cause::Limit` means that the pool is at the operator's or the framework's limit, or at its arbiter's grant.
+    /// `Cause::Limit` means that the pool is at the operator's, the framework's or the process's limit, or at its arbiter's grant.
     Limit = 1,
     /// `Cause::Ceiling` means that the pool is at the policy's ceiling.
     Ceiling = 2,
@@ -209,7 +209,7 @@ pub struct Pool {
     pub total: u64,
     /// `free` is what nobody holds on the card.
     pub free: u64,
-    /// `limit` is the cap on `held` that the operator or the framework set, or `total` when there is none.
+    /// `limit` is the cap on `held` that the operator or the framework set, or that a process limit leaves, or `total` when there is none.
     pub limit: u64,
     /// `held` is the device memory that the pool has from the driver.
     pub held: u64,

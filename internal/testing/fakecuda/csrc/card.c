@@ -68,7 +68,7 @@ static uint64_t held_by_other(struct slot *slot, int card) {
 
 static uint64_t held_here(int card) {
 	for (CUdevice device = 0; check_device(device) == OK; device++)
-		if (card_of(device) == card) return usage.device_bytes[device];
+		if (card_of(device) == card) return usage.device_bytes[device] + (usage.contexts ? settings.loaded : 0);
 	return 0;
 }
 

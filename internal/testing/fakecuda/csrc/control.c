@@ -16,6 +16,7 @@ static const struct named setting_names[] = {
 	{"devices", &settings.devices, 1},
 	{"memory", &settings.memory, 16ull << 30},
 	{"context", &settings.context, 0},
+	{"loaded", &settings.loaded, 0},
 	{"outside", &settings.outside, 0},
 	{"host_memory", &settings.host_memory, 64ull << 30},
 	{"copy_delay", &settings.copy_delay, 0},

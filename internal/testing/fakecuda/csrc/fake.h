@@ -100,6 +100,7 @@ void refuse_in_children(void);
 
 struct settings {
 	uint64_t devices, memory, context, outside, host_memory, copy_delay, version;
+	uint64_t loaded; // what a process with a context has beyond it, as for kernels
 	uint64_t no_vmm, no_host_pages, no_peers;
 };
 extern struct settings settings;

@@ -81,13 +81,19 @@ static void add_to_list(void *state, unsigned pid, uint64_t bytes) {
 	if (++listing->count <= listing->room) listing->list[listing->count - 1] = (struct process){.pid = pid, .bytes = bytes};
 }
 
+static void add_under_alias(void *state, unsigned pid, uint64_t bytes) {
+	const char *alias = getenv("FAKE_NVML_ALIAS");
+	if (alias) pid = (unsigned)atoi(alias);
+	if (pid != 0) add_to_list(state, pid, bytes);
+}
+
 // The outside memory is put down to FAKE_NVML_PID, or to a pid that cannot
 // exist, as the host's pids look from a container.
 int nvmlDeviceGetComputeRunningProcesses_v3(device handle, unsigned *count, struct process *list) {
 	const char *neighbour = getenv("FAKE_NVML_PID");
 	uint64_t outside = fakecuda_get("outside", 0);
 	struct listing listing = {.list = list, .room = *count};
-	fakecuda_each_holder((int)handle - 1, add_to_list, &listing);
+	fakecuda_each_holder((int)handle - 1, add_under_alias, &listing);
 	if (outside > 0) add_to_list(&listing, neighbour ? (unsigned)atoi(neighbour) : 9999999, outside);
 	*count = listing.count;
 	return listing.count <= listing.room ? SUCCESS : INSUFFICIENT_SIZE;
