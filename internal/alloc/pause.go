@@ -194,7 +194,9 @@ func (p *pool) bringBackPaused(tag string, by marks, stays func(*span) bool) err
 		spilled := p.ranges.runsWhere(at(OnHost), func(s *span) bool { return skipped(s) || (s.kind == liveSpan && s.staysAt(OnHost)) })
 		_, err = p.carryOut(move{runs: spilled, to: OnDevice})
 	}
-	p.fillFloor()
+	if p.fillFloor(); !p.closed && above(p.floor(), p.pages.counts[OnDevice].kept()) >= smallPage {
+		p.replan() // others have taken the room meanwhile, and the policy may want to look out for it
+	}
 	p.wakeSleepers()
 	if err == nil && moved < size {
 		return &ResumeError{Device: p.ordinal, Left: size - moved}

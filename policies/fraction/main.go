@@ -3,12 +3,18 @@ package main
 
 import (
 	"errors"
+	"time"
 
 	"github.com/gpupolicy/gpupolicy/policies/internal/patience"
 	"github.com/gpupolicy/gpupolicy/sdk"
 )
 
-const smallestPage = 2 * sdk.MiB
+const (
+	smallestPage = 2 * sdk.MiB
+	largePage    = 16 * sdk.MiB
+	// lookPeriod is how often a pool that lacks part of its share looks for room.
+	lookPeriod = time.Second
+)
 
 var (
 	fraction    = sdk.Share("fraction", "0.75", "the share of the card's total memory to stay within")
@@ -24,6 +30,7 @@ func init() {
 		Reserve:  reserve,
 		Grow:     grow,
 		OOMRetry: patience.OOMRetry,
+		Tick:     tick,
 	})
 }
 
@@ -46,11 +53,31 @@ func share(p *sdk.Pool) uint64 {
 	return max(smallestPage, sdk.ShareOf(fraction.Get(), p.Total))
 }
 
-func reserve(p *sdk.Pool) sdk.Plan {
-	if preallocate.Get() {
-		return sdk.Plan{Floor: share(p), Ceiling: share(p)}
+// lacking is the part of the share that is still to be taken, in whole pages.
+// A paused pool has given the card up, and a member's arbiter says who has it.
+func lacking(p *sdk.Pool) uint64 {
+	most := min(share(p), p.Limit)
+	if !preallocate.Get() || p.Paused || p.Shared || p.Held >= most {
+		return 0
 	}
-	return sdk.Plan{Ceiling: share(p)}
+	return (most - p.Held) / smallestPage * smallestPage
+}
+
+func reserve(p *sdk.Pool) sdk.Plan {
+	plan := sdk.Plan{Ceiling: share(p)}
+	if preallocate.Get() {
+		plan.Floor = share(p)
+	}
+	if lacking(p) > 0 {
+		plan.Tick = lookPeriod
+	}
+	return plan
+}
+
+// tick plans again when that would take more of the floor, or end the ticks since nothing is lacking.
+// Less than a large page is not worth a try: a driver does not give out its last bytes.
+func tick(p *sdk.Pool) sdk.Adjustment {
+	return sdk.Adjustment{Replan: p.Free >= min(lacking(p), largePage)}
 }
 
 // grow creates pages while the share has room, and then moves them.
