@@ -1,6 +1,7 @@
 package simgpu
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -15,9 +16,9 @@ type stream struct {
 	name  string
 	batch uint64 // the one being queued, from 1
 	seen  uint64 // the last batch that the engine has seen end
-	// after is a vector clock: for each stream by index, the last batch that new
-	// work on this one runs behind. Marks share it, so it is replaced, not changed.
-	after     []uint64
+	// after is a vector clock, in order of index: each stream's last batch that new work on this
+	// one runs behind, unless it was seen done. Marks share it, so it is replaced, not changed.
+	after     []batch
 	idleAt    time.Duration
 	capturing bool
 	captures  int // counts each beginning and each end
@@ -37,13 +38,19 @@ func (b batch) precedes(s *stream) bool {
 	if b.stream == s || b.seenDone() {
 		return true
 	}
-	return s != nil && b.stream.index < len(s.after) && b.number <= s.after[b.stream.index]
+	if s == nil {
+		return false
+	}
+	at, found := slices.BinarySearchFunc(s.after, b, byStream)
+	return found && b.number <= s.after[at].number
 }
+
+func byStream(a, b batch) int { return cmp.Compare(a.stream.index, b.stream.index) }
 
 // A mark is what an event stands for: a batch, and all that it runs behind.
 type mark struct {
 	batch
-	after  []uint64
+	after  []batch
 	doneAt time.Duration
 }
 
@@ -57,13 +64,9 @@ func (s *stream) waitFor(m mark) {
 	if m.precedes(s) {
 		return
 	}
-	after := make([]uint64, max(len(s.after), len(m.after), m.stream.index+1))
-	copy(after, s.after)
-	for index, number := range m.after {
-		after[index] = max(after[index], number)
-	}
-	after[m.stream.index] = m.number
-	s.after = after
+	after := slices.DeleteFunc(slices.Concat(s.after, m.after, []batch{m.batch}), batch.seenDone)
+	slices.SortFunc(after, func(a, b batch) int { return cmp.Or(byStream(a, b), cmp.Compare(b.number, a.number)) })
+	s.after = slices.CompactFunc(after, func(a, b batch) bool { return a.stream == b.stream })
 }
 
 // see notes that the engine knows the marked work to be done.
@@ -72,8 +75,8 @@ func (g *GPU) see(m mark) {
 		return
 	}
 	m.stream.seen = m.number
-	for index, number := range m.after {
-		g.all[index].seen = max(g.all[index].seen, number)
+	for _, b := range m.after {
+		b.stream.seen = max(b.stream.seen, b.number)
 	}
 }
 
