@@ -127,3 +127,29 @@ func TestRecordingReplaysAsItRan(t *testing.T) {
 		}
 	}
 }
+
+// A trace may have only so many streams at a time, and a server may make one for each request.
+func TestARecordingSaysWhenStreamsEnd(t *testing.T) {
+	const streams = 400
+	for _, told := range []bool{true, false} {
+		path, driver := filepath.Join(t.TempDir(), "job.scenario"), sim.New(sim.Card{Total: units.GiB})
+		pool := open(t, gpupolicy.Options{Driver: driver, Clock: driver.Clock(), Record: path})
+		for n := range gpupolicy.Stream(streams) {
+			stream := 0x100 + n
+			succeeds(t, pool.Free(request(t, pool, gpupolicy.Request{Size: units.MiB, Stream: stream}), stream))
+			if told {
+				succeeds(t, pool.StreamDone(0, stream))
+			}
+		}
+		succeeds(t, pool.Close())
+		recording, err := os.ReadFile(path)
+		succeeds(t, err)
+		// A pool that is not told finds out in batches.
+		if ended := bytes.Count(recording, []byte("\ndone stream=")); ended > streams || ended < streams*9/10 || told && ended != streams {
+			t.Errorf("told %t: %d of %d streams end", told, ended, streams)
+		}
+		if _, result := replayed(t, recording); result.Allocations != streams {
+			t.Errorf("told %t: the replay has %d allocations", told, result.Allocations)
+		}
+	}
+}

@@ -229,6 +229,7 @@ func (fs *fences) endStream(stream Stream) {
 			fs.seal(l)
 		}
 		l.ended = true
+		fs.record(Step{Kind: StepStreamDone, Stream: l.number})
 	})
 }
 
@@ -252,6 +253,9 @@ func (fs *fences) sweepLanes() {
 		}
 	}
 	for _, l := range dropped {
+		if !l.ended { // its number is not used again
+			fs.record(Step{Kind: StepStreamDone, Stream: l.number})
+		}
 		fs.ranges.forget(l)
 		if fs.passing[l.id] == l {
 			delete(fs.passing, l.id)

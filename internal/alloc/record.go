@@ -47,6 +47,7 @@ const (
 	StepWork                         // Duration: the program is at work, and is taken to be for this long
 	StepAnchor                       // Ptr, Size
 	StepProcessLimit                 // Size: the limit, or 0 for none; SetAside: the part that is not the pool's
+	StepStreamDone                   // Stream
 )
 
 // A Card is the device of a pool that is recorded.

@@ -131,6 +131,8 @@ func (r *recording) Record(step *alloc.Step) {
 		r.ring.put(head)
 		r.ring.put(step.Size)
 		r.ring.put(step.SetAside)
+	case alloc.StepStreamDone:
+		r.ring.put(head)
 	case alloc.StepSwap:
 		r.policies.advance()
 		r.putPolicy()

@@ -80,6 +80,9 @@ func (s *scenario) entry(from *cursor) error {
 	case alloc.StepAnchor:
 		s.block("export", from.get())
 		s.line("")
+	case alloc.StepStreamDone:
+		s.number("done stream=", stream)
+		s.line("")
 	case alloc.StepPause:
 		s.tagged("pause", head, from)
 	case alloc.StepResume:
