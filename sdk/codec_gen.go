@@ -128,15 +128,18 @@ type rawPlan struct {
 	Rules       rawList
 	pad52       [4]byte
 	Margin      uint64
+	Shortlist   Shortlist
+	pad68       [4]byte
 }
 
 func (v *Plan) put(out unsafe.Pointer, at uint32) {
 	raw := (*rawPlan)(unsafe.Add(out, at))
-	raw.size = 64
+	raw.size = 72
 	raw.pad4 = [4]byte{}
 	raw.pad52 = [4]byte{}
+	raw.pad68 = [4]byte{}
 	if at == 0 {
-		replyEnd = 64
+		replyEnd = 72
 	}
 	raw.Floor = v.Floor
 	raw.Ceiling = v.Ceiling
@@ -147,6 +150,7 @@ func (v *Plan) put(out unsafe.Pointer, at uint32) {
 		v.Rules[i].put(out, raw.Rules.offset+uint32(i)*48)
 	}
 	raw.Margin = v.Margin
+	raw.Shortlist = v.Shortlist
 }
 
 type rawRule struct {

@@ -96,6 +96,8 @@ type Plan struct {
 	Rules []Rule
 	// Margin is left free on the card for the driver's own needs. Only a request that would otherwise fail or sleep takes from it.
 	Margin uint64
+	// Shortlist names the order by which evict chooses live data, so that it need not be offered every block.
+	Shortlist Shortlist
 	// NoOpinion leaves this decision to the engine; the other fields are ignored.
 	NoOpinion bool
 }
@@ -355,6 +357,37 @@ type Grant struct {
 	Shadow uint64
 	// Host caps HostHeld. Zero means as much as its Data takes, as far as HostBudget goes.
 	Host uint64
+}
+
+// Shortlist is an order of live data. Of more than 128 blocks, evict is offered those at its two ends:
+// from each end, enough for the need and at least 16. The cost of an eviction then does not grow with the pool.
+type Shortlist uint32
+
+// The values of Shortlist.
+const (
+	// ShortlistAll offers every block.
+	ShortlistAll Shortlist = 0
+	// ShortlistByUse offers the least and the most recently used.
+	ShortlistByUse Shortlist = 1
+	// ShortlistByAge offers the oldest and the newest.
+	ShortlistByAge Shortlist = 2
+	// ShortlistBySize offers the smallest and the largest.
+	ShortlistBySize Shortlist = 3
+)
+
+// String is the name of the constant.
+func (v Shortlist) String() string {
+	switch v {
+	case ShortlistAll:
+		return "ShortlistAll"
+	case ShortlistByUse:
+		return "ShortlistByUse"
+	case ShortlistByAge:
+		return "ShortlistByAge"
+	case ShortlistBySize:
+		return "ShortlistBySize"
+	}
+	return "unknown"
 }
 
 // Placement says where a rule's blocks lie.

@@ -33,8 +33,8 @@ func finishOnRequest(pool *embedding.Pool) {
 			}
 			var text strings.Builder
 			var devices uint64
-			for _, stats := range pool.Stats() {
-				fmt.Fprintf(&text, "gpupolicy: pid %d: %s\n", os.Getpid(), summarize(stats))
+			for _, stats := range pool.Summaries(0) {
+				fmt.Fprintf(&text, "gpupolicy: pid %d: %s\n", os.Getpid(), summarize(stats.Stats))
 				devices |= 1 << stats.Device
 			}
 			C.core_confirm_finish(C.CString(text.String()), C.uint64_t(devices))

@@ -88,9 +88,9 @@ func coreStats(text, message **C.char) C.int {
 
 func statsOf(device C.int) (engine.Stats, bool) {
 	if pool := current.Load(); pool != nil {
-		for _, stats := range pool.Stats() {
+		for _, stats := range pool.Summaries(0) {
 			if stats.Device == int(device) {
-				return stats, true
+				return stats.Stats, true
 			}
 		}
 	}

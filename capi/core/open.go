@@ -65,7 +65,7 @@ func open(args *settings.Arguments, gated bool) error {
 	switch {
 	case err != nil:
 	case pool == nil:
-		if pool, err = embedding.Open(wanted, embedding.Options{Gate: chooseGate(gated)}); err == nil {
+		if pool, err = embedding.Open(wanted, embedding.Options{Gate: chooseGate(gated), TextReports: true}); err == nil {
 			finishOnRequest(pool)
 			current.Store(pool)
 		}

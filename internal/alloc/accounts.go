@@ -3,7 +3,6 @@ package alloc
 import (
 	"cmp"
 	"math/bits"
-	"slices"
 	"strings"
 
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
@@ -21,17 +20,13 @@ type account struct {
 	accountKey
 	live            uint64
 	ofClient, ofTag *tally
+	book            *accounts
+	changed         bool // it is in book.changed
 
 	caps       []*ruleCap
 	placement  wire.Placement
 	roundTo    uint64
 	roundSteps uint64
-}
-
-// A tally is the live memory of one client or tag.
-type tally struct {
-	name       string
-	live, peak uint64
 }
 
 // A ruleCap is what one rule's MaxLive has counted so far.
@@ -45,15 +40,6 @@ type capKey struct {
 	accountKey
 }
 
-// A tallySet keeps its tallies in order of first use, so that a policy sees the same every run.
-type tallySet struct {
-	byName map[string]*tally
-	all    []*tally
-	// leaders caches the largest tallies when there are too many to sort each time. rankedAt is the pool.sequence of that sort.
-	leaders  []*tally
-	rankedAt uint64
-}
-
 // accounts splits a pool's live memory by who asked for it.
 type accounts struct {
 	byKey         map[accountKey]*account
@@ -62,56 +48,7 @@ type accounts struct {
 	rules         []wire.Rule
 	caps          map[capKey]*ruleCap
 	sweepAt       int
-}
-
-func (s *tallySet) of(name string) *tally {
-	t := s.byName[name]
-	if t == nil {
-		if s.byName == nil {
-			s.byName = map[string]*tally{}
-		}
-		t = &tally{name: name}
-		s.byName[name] = t
-		s.all = append(s.all, t)
-	}
-	return t
-}
-
-func (s *tallySet) dropEmpty() {
-	s.all = slices.DeleteFunc(s.all, func(t *tally) bool {
-		if t.live == 0 {
-			delete(s.byName, t.name)
-		}
-		return t.live == 0
-	})
-}
-
-// largest fills list with as many of the tallies in use as a policy is shown.
-// Sorting thousands is slow, so the last ranking is reused until enough requests have gone by.
-func (s *tallySet) largest(list []wire.Usage, sequence uint64) []wire.Usage {
-	shown := s.all
-	if len(s.all) > wire.MaxUsages {
-		if s.leaders == nil || len(s.all) <= accountSweepFloor || sequence-s.rankedAt > uint64(len(s.all))/4 {
-			ranked := slices.SortedStableFunc(slices.Values(s.all), func(a, b *tally) int { return cmp.Compare(b.live, a.live) })
-			s.leaders, s.rankedAt = append(s.leaders[:0], ranked[:wire.MaxUsages]...), sequence
-		}
-		shown = s.leaders
-	}
-	list = list[:0]
-	for _, t := range shown {
-		if t.live > 0 {
-			list = append(list, wire.Usage{Name: t.name, Live: t.live})
-		}
-	}
-	return list
-}
-
-func (s *tallySet) usages() map[string]Usage {
-	usages := make(map[string]Usage, len(s.all))
-	for _, t := range s.all {
-		usages[t.name] = Usage{Live: t.live, PeakLive: t.peak}
-	}
-	return usages
+	changed       []*account // those whose tallies must be ranked again
 }
 
 func (as *accounts) of(client, tag string) (*account, error) {
@@ -133,13 +70,32 @@ func (as *accounts) open(key accountKey) *account {
 	if len(as.byKey) >= as.sweepAt {
 		as.sweep()
 	}
-	a := &account{accountKey: key, ofClient: as.clients.of(key.client), ofTag: as.tags.of(key.tag)}
+	a := &account{accountKey: key, ofClient: as.clients.of(key.client), ofTag: as.tags.of(key.tag), book: as}
+	a.noteChange()
 	as.byKey[key] = a
 	as.resolve(a)
 	return a
 }
 
+// rank brings the order of the clients and the tags up to date.
+func (as *accounts) rank() {
+	for _, a := range as.changed {
+		a.changed = false
+		as.clients.rank(a.ofClient)
+		as.tags.rank(a.ofTag)
+	}
+	clear(as.changed)
+	as.changed = as.changed[:0]
+}
+
+func (a *account) noteChange() {
+	if !a.changed {
+		a.changed, a.book.changed = true, append(a.book.changed, a)
+	}
+}
+
 func (as *accounts) sweep() {
+	as.rank()
 	inUse := map[accountKey]*account{}
 	for key, a := range as.byKey {
 		if a.live > 0 {
@@ -223,6 +179,7 @@ func (a *account) took(size uint64) {
 func (a *account) gaveBack(size uint64) { a.add(-size) }
 
 func (a *account) add(size uint64) {
+	a.noteChange()
 	a.live += size
 	a.ofClient.live += size
 	a.ofTag.live += size

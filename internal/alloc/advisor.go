@@ -123,7 +123,7 @@ func (a *advisor) askGrow(r *request) (wire.Growth, *note) {
 	return noted.growth, noted
 }
 
-// askRecovery calls describe only if there is a policy to ask, since that walks the blocks.
+// askRecovery calls describe only if there is a policy to ask, since that counts what may move.
 func (a *advisor) askRecovery(r *request, describe func() wire.Shortage) (wire.Recovery, *note) {
 	if !a.tenure.has(wire.HookOOMRetry) {
 		return plainRecovery(r), nil

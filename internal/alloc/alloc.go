@@ -101,6 +101,7 @@ func (p *pool) commit(s *span, r *Request, b *binding) Block {
 		p.recountHost(s)
 	}
 	p.ranges.blocks.add(s)
+	p.census.note(s)
 	b.account.took(r.Size)
 	p.allocations++
 	p.live += r.Size
@@ -170,6 +171,7 @@ func (p *pool) free(s *span, l *lane) {
 
 // vacate makes a free span of a block that has its fence and is out of the table.
 func (p *pool) vacate(s *span) {
+	p.census.noteFree(s)
 	a, slots := s.region.arena, s.slots()
 	for i := range slots {
 		if slots[i].users--; slots[i].users == 0 && slots[i].page != nil {

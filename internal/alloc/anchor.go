@@ -68,6 +68,7 @@ func (p *pool) bringBackToAnchor(ctx context.Context, s *span) error {
 		_, err = p.moveChosen(ctx, move{to: OnHost}, lacking)
 		if s.born == born {
 			s.pins--
+			p.census.note(s)
 		}
 	}
 	if err == nil {
@@ -99,6 +100,7 @@ func (p *pool) anchor(s *span) error {
 		p.dropShadow(sl.page)
 	}
 	s.marks |= anchored
+	p.census.note(s)
 	p.anchored += s.asked
 	p.record(Step{Kind: StepAnchor, Ptr: uint64(s.addr), Size: s.asked})
 	return nil

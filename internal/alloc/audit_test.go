@@ -78,6 +78,7 @@ func (p *pool) audit() error {
 	}
 	a.check(byClient == p.live, "the clients add up to %d of %d", byClient, p.live)
 	a.pages(p)
+	a.census(p)
 	return errors.Join(a.errs...)
 }
 

@@ -10,7 +10,7 @@ func (p *pool) comeBack() bool {
 	}
 	var left uint64
 	if !p.parked() && p.quiet.mayMove() {
-		left = totalSize(p.movable(OnHost))
+		left = p.movableBytes(OnHost)
 	}
 	last := m.answered(m.asked) && m.order.Bytes >= m.order.Goal
 	if room := p.obtainable(OnDevice); left > 0 && room >= smallPage {

@@ -50,7 +50,7 @@ func (p *pool) ageWorkingSet() {
 		size.peak, size.lastPeak, size.peakSince = 0, size.peak, p.now
 	}
 	if p.host > 0 && !p.idleness.idle && p.now-size.stayingCounted >= time.Second && !p.mover.busy() && p.quiet.mayMove() {
-		size.staying, size.stayingCounted = above(p.liveOnHost(), totalSize(p.movable(OnHost))), p.now
+		size.staying, size.stayingCounted = above(p.liveOnHost(), p.movableBytes(OnHost)), p.now
 	}
 }
 

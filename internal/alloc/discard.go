@@ -167,6 +167,7 @@ func (p *pool) clear(blocks []*span) error {
 	}
 	for _, s := range blocks {
 		s.marks &^= discarded
+		p.census.note(s)
 	}
 	return nil
 }

@@ -32,7 +32,11 @@ func (p *pool) evict(ctx context.Context, what eviction) (uint64, error) {
 			return moved, err
 		}
 	}
-	runs, err := p.movableRuns(OnDevice, what.anyBlock)
+	need := what.size
+	if what.inFavourOf != nil {
+		need += what.inFavourOf.size // it may be among the candidates
+	}
+	runs, err := p.movableRuns(OnDevice, what.anyBlock, need)
 	if err != nil {
 		return 0, err
 	}
@@ -73,16 +77,16 @@ func (p *pool) restore(ctx context.Context, size uint64, anyBlock bool) error {
 	if size = min(size, p.obtainable(OnDevice)); size < smallPage || p.host == 0 || p.parked() {
 		return nil
 	}
-	if p.gated() && !p.quiet.movesAnyBlock(anyBlock) && len(firstPages(p.movable(OnHost), size, false)) > 0 {
+	if p.gated() && !p.quiet.movesAnyBlock(anyBlock) && len(p.likelyToMove(OnHost, size)) > 0 {
 		if _, hushed, err := p.moveBehindGate(ctx, move{to: OnDevice}, size); hushed || err != nil {
 			return err
 		}
 	}
 	// Looking first spares a wait for the whole context when nothing may come back.
-	if len(p.liveRuns(OnHost, p.quiet.movesAnyBlock(anyBlock))) == 0 {
+	if p.candidateBytes(OnHost, p.quiet.movesAnyBlock(anyBlock)) == 0 {
 		return nil
 	}
-	runs, err := p.movableRuns(OnHost, anyBlock)
+	runs, err := p.movableRuns(OnHost, anyBlock, size)
 	if err != nil || p.parked() { // the wait let go of the lock
 		return err
 	}
@@ -97,9 +101,9 @@ func (p *pool) restore(ctx context.Context, size uint64, anyBlock bool) error {
 	return err
 }
 
-// movableRuns lists the live data that may move now. In exclusive mode that is
-// all of it, once the whole context is idle.
-func (p *pool) movableRuns(from Location, anyBlock bool) ([]run, error) {
+// movableRuns lists candidates for a move of need bytes now. In exclusive mode
+// any block is one, once the whole context is idle.
+func (p *pool) movableRuns(from Location, anyBlock bool, need uint64) ([]run, error) {
 	if anyBlock = p.quiet.movesAnyBlock(anyBlock); anyBlock {
 		var err error
 		if anyBlock, err = p.synchronize(); err != nil {
@@ -107,7 +111,7 @@ func (p *pool) movableRuns(from Location, anyBlock bool) ([]run, error) {
 		}
 	}
 	p.catchUp()
-	return p.liveRuns(from, anyBlock), nil
+	return p.candidates(from, anyBlock, need), nil
 }
 
 func (p *pool) evictableBytes() uint64 {
@@ -115,24 +119,9 @@ func (p *pool) evictableBytes() uint64 {
 		return 0
 	}
 	if !p.quiet.movesAnyBlock(true) && p.mayHush() {
-		return totalSize(p.movable(OnDevice))
+		return p.movableBytes(OnDevice)
 	}
-	return totalSize(p.liveRuns(OnDevice, p.quiet.movesAnyBlock(true)))
-}
-
-// liveRuns lists the pages at one Location that no pin, rule, graph or capture holds there.
-func (p *pool) liveRuns(from Location, plainToo bool) (runs []run) {
-	if !p.quiet.mayMove() {
-		return nil
-	}
-	for _, a := range p.ranges.arenas {
-		if a.evictable || (plainToo && !a.reserved) {
-			for _, r := range a.regions {
-				runs = r.appendLiveRuns(runs, from)
-			}
-		}
-	}
-	return runs
+	return p.candidateBytes(OnDevice, p.quiet.movesAnyBlock(true))
 }
 
 // moveWhenQuiet waits for the work on the runs' blocks and on size bytes of the

@@ -47,6 +47,7 @@ func (p *pool) releaseGraph(g *graph) {
 	}
 	p.record(Step{Kind: StepReleaseGraph, Graph: uint64(g.name)})
 	delete(p.ranges.graphs, g.name)
+	p.census.noteRelease(g)
 	for _, a := range g.arenas {
 		a.reserved = false
 		for where := OnDevice; where <= OnHost; where++ {

@@ -106,7 +106,7 @@ func (p *pool) keptOnHost() uint64 {
 	case p.host == 0 || p.mover.busy() || !p.quiet.mayMove():
 		return p.share.size.staying
 	}
-	return above(p.liveOnHost(), totalSize(p.movable(OnHost)))
+	return above(p.liveOnHost(), p.movableBytes(OnHost))
 }
 
 // lookAtCard learns what the arbiter needs to know of a card on which the pool has no context.

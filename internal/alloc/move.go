@@ -81,6 +81,7 @@ func (p *pool) carryOut(what move) (moved uint64, err error) {
 		return 0, err
 	}
 	p.mover.claim(what.runs, what.to)
+	p.census.noteMove(&p.mover)
 	ready, err := p.findSuccessors(what)
 	err = errors.Join(err, p.copyAndSwitch(ready, what))
 	for i := range p.mover.transfers {
@@ -93,6 +94,7 @@ func (p *pool) carryOut(what move) (moved uint64, err error) {
 		moved += t.from.class.bytes()
 	}
 	before := p.host
+	p.census.noteMove(&p.mover)
 	for _, s := range p.mover.release() {
 		p.recountHost(s)
 	}
@@ -300,6 +302,7 @@ func (p *pool) releaseUnlocked(pages []*page) {
 
 // recountHost works out how much of a live block lies on the host.
 func (p *pool) recountHost(s *span) {
+	p.census.note(s)
 	r, end := s.region, s.addr+Ptr(s.asked)
 	p.host -= s.host
 	s.host, s.spilled = 0, false

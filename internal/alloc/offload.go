@@ -16,28 +16,13 @@ func (p *pool) choose(to Location, size uint64) ([]run, *note) {
 	if to == OnDevice {
 		purpose, from = wire.ToDevice, OnHost
 	}
-	runs := p.liveRuns(from, true)
+	runs := p.candidates(from, true, size)
 	plainOrder(purpose, runs)
 	chosen, noted := p.advisor.askEvict(purpose, runs, size)
 	if chosen == nil {
 		chosen = runs
 	}
-	return firstPages(append(chosen, p.graphRuns(from)...), size, to == OnHost), noted
-}
-
-// graphRuns lists the graphs' pages at one Location that may move while the program is quiet.
-func (p *pool) graphRuns(from Location) []run {
-	if len(p.ranges.graphs) == 0 {
-		return nil
-	}
-	return p.ranges.runsWhere(at(from), func(s *span) bool {
-		return !s.region.arena.reserved || (s.kind == liveSpan && (s.staysAt(from) || (from == OnHost && s.paused())))
-	})
-}
-
-// movable is all that may leave one Location while the program is quiet.
-func (p *pool) movable(from Location) []run {
-	return append(p.liveRuns(from, true), p.graphRuns(from)...)
+	return p.withGraphs(chosen, from, size), noted
 }
 
 // moveChosen moves size bytes that the policy picks. The caller has hushed the program.
@@ -89,7 +74,7 @@ func (p *pool) offload(size uint64) error {
 		// The policy meant an idle program, so work that arrives calls the move off.
 		what.stop, what.thenSleep = func() bool { return p.disturbed(passed) }, true
 	}
-	if runs := firstPages(p.movable(OnDevice), size, true); len(runs) > 0 && p.mayHush() {
+	if runs := p.likelyToMove(OnDevice, size); len(runs) > 0 && p.mayHush() {
 		if err := p.prepareHostFor(runs, what.stop); err != nil || what.calledOff() {
 			return err
 		}

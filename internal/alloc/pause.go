@@ -69,12 +69,14 @@ func (p *pool) park(tag string, by marks) {
 	}
 	for _, s := range p.blocksTagged(tag) {
 		s.marks |= by
+		p.census.note(s)
 	}
 }
 
 func (p *pool) unpark(tag string, by marks) {
 	for _, s := range p.blocksTagged(tag) {
 		s.marks &^= by
+		p.census.note(s)
 	}
 }
 

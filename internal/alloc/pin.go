@@ -80,6 +80,7 @@ func (e *Engine) Unpin(b Block, stream Stream) error {
 func (p *pool) touch(s *span) {
 	p.sequence++
 	s.used, s.usedAt = p.sequence, p.now
+	p.census.note(s)
 }
 
 // bringBack moves an unpinned evictable block to the device, in place of others if the policy says so.

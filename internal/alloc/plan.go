@@ -56,6 +56,10 @@ func (p *pool) adopt(plan wire.Plan, noted *note) {
 	noted.plan = plan
 	if !slices.Equal(plan.Rules, p.advisor.plan.Rules) {
 		p.accounts.setRules(plan.Rules)
+		p.census.close() // a rule may keep blocks where they are
+	}
+	if plan.Shortlist != p.advisor.plan.Shortlist {
+		p.census.close()
 	}
 	if plan.Tick != p.advisor.plan.Tick {
 		p.advisor.ticker.cancel()

@@ -35,6 +35,7 @@ type pool struct {
 	shadows  shadows
 	deferred deferred
 	accounts accounts
+	census   census
 	share    membership
 	counters
 

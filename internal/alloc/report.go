@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -43,6 +44,8 @@ type OutOfMemoryError struct {
 
 	refusal string
 	members []Neighbour
+	// moreClients and moreTags have live memory, and are left out of Stats.
+	moreClients, moreTags int
 	// noContext is the driver's error if it could not even make a context. Then only the request is known.
 	noContext error
 }
@@ -62,19 +65,22 @@ func (e *OutOfMemoryError) Is(target error) bool { return target == ErrOutOfMemo
 
 func (p *pool) outOfMemory(r *request, lacks *shortfall) *OutOfMemoryError {
 	p.refusals++
+	names := math.MaxInt
+	if p.engine.wiring.TextReports {
+		names = shownUsers + 2 // one may have no name, and one tells that there are more
+	}
 	e := &OutOfMemoryError{
 		Size: r.Size, Client: strings.Clone(r.Client), Tag: strings.Clone(r.Tag),
-		RefusedBy: p.refusedBy(lacks), Short: lacks.bytes, Stats: p.stats(), Free: p.budget.cardFree(),
+		RefusedBy: p.refusedBy(lacks), Short: lacks.bytes, Stats: p.stats(names), Free: p.budget.cardFree(),
 	}
 	e.Stats.LastRefusal, e.members = "", p.share.order.Neighbours
 	for _, action := range r.tried {
 		e.Tried = append(e.Tried, actionNames[action])
 	}
-	p.ranges.blocks.each(func(s *span) {
-		if s.asked > e.Largest.Size || (s.asked == e.Largest.Size && s.born < e.Largest.serial) {
-			e.Largest = p.describe(s)
-		}
-	})
+	e.moreClients, e.moreTags = max(0, p.accounts.clients.inUse-names), max(0, p.accounts.tags.inUse-names)
+	if s := p.largestBlock(); s != nil {
+		e.Largest = p.describe(s)
+	}
 	// Without a list of processes the report says what it can.
 	processes, _ := p.device.Processes()
 	e.attribute(processes)
@@ -169,10 +175,10 @@ func (e *OutOfMemoryError) Error() string {
 
 func (e *OutOfMemoryError) liveDetail() string {
 	var parts []string
-	if list := largestUsers(e.Stats.Clients); list != "" {
+	if list := largestUsers(e.Stats.Clients, e.moreClients); list != "" {
 		parts = append(parts, "clients: "+list)
 	}
-	if list := largestUsers(e.Stats.Tags); list != "" {
+	if list := largestUsers(e.Stats.Tags, e.moreTags); list != "" {
 		parts = append(parts, "tags: "+list)
 	}
 	if len(parts) == 0 {
@@ -181,18 +187,19 @@ func (e *OutOfMemoryError) liveDetail() string {
 	return " (" + strings.Join(parts, "; ") + ")"
 }
 
-func largestUsers(usages map[string]Usage) string {
-	const shown = 5
+const shownUsers = 5
+
+func largestUsers(usages map[string]Usage, more int) string {
 	names := slices.SortedFunc(maps.Keys(usages), func(a, b string) int {
 		return cmp.Or(cmp.Compare(usages[b].Live, usages[a].Live), cmp.Compare(a, b))
 	})
 	names = slices.DeleteFunc(names, func(name string) bool { return name == "" || usages[name].Live == 0 })
 	var l phrases
-	for _, name := range names[:min(len(names), shown)] {
+	for _, name := range names[:min(len(names), shownUsers)] {
 		l.add("%s %s", units.Plain(name), units.Size(usages[name].Live))
 	}
-	if len(names) > shown {
-		l.add("%d more", len(names)-shown)
+	if len(names) > shownUsers {
+		l.add("%d more", len(names)-shownUsers+more)
 	}
 	return l.or("")
 }

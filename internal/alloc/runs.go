@@ -155,14 +155,20 @@ func (r *region) appendLiveRuns(runs []run, from Location) []run {
 		if !wanted[i] || held[i] || r.slots[i].page == nil || r.slots[i].where != from || r.slots[i].state != settled {
 			continue
 		}
-		if last := len(runs) - 1; last >= 0 && runs[last].span == s && runs[last].hi == r.addrOf(i) {
-			runs[last].hi = r.addrOf(i + 1)
-			continue
-		}
-		busy := r.arena.evictable && !s.fence.passed()
-		runs = append(runs, run{span: s, region: r, lo: r.addrOf(i), hi: r.addrOf(i + 1), used: s.used, usedAt: s.usedAt, busy: busy})
+		runs = s.appendPage(runs, i)
 	}
 	return runs
+}
+
+// appendPage adds one page of a live block, to the last run if it goes on from that.
+func (s *span) appendPage(runs []run, slot int) []run {
+	r := s.region
+	if last := len(runs) - 1; last >= 0 && runs[last].span == s && runs[last].hi == r.addrOf(slot) {
+		runs[last].hi = r.addrOf(slot + 1)
+		return runs
+	}
+	busy := r.arena.evictable && !s.fence.passed()
+	return append(runs, run{span: s, region: r, lo: r.addrOf(slot), hi: r.addrOf(slot + 1), used: s.used, usedAt: s.usedAt, busy: busy})
 }
 
 // at is the test for runsWhere that finds the pages which may leave a Location.

@@ -63,7 +63,7 @@ func (p *pool) shadow(size uint64) error {
 		return nil
 	}
 	what := move{to: OnHost, shadowOnly: true, noTrade: true, stop: func() bool { return p.disturbed(passed) }}
-	runs := firstPages(p.movable(OnDevice), size, true)
+	runs := p.likelyToMove(OnDevice, size)
 	if p.unshadowed(runs) == [2]int{} {
 		return nil
 	}
@@ -117,7 +117,8 @@ func (p *pool) keepHost(size, most uint64, stop func() bool) error {
 	if lacking() < smallPage || !p.hasHostPages() {
 		return nil
 	}
-	onSmallPages := slices.DeleteFunc(p.movable(OnDevice), func(r run) bool { return r.class() != small })
+	movable := p.withGraphs(p.shortlist(OnDevice, true, size), OnDevice, everything)
+	onSmallPages := slices.DeleteFunc(movable, func(r run) bool { return r.class() != small })
 	count := min(p.unshadowed(onSmallPages)[small]-small.pages(host.cached[small]), int(lacking()>>small.shift()))
 	if err := p.stockHost(small, count, stop); err != nil {
 		return err

@@ -14,6 +14,7 @@ func (p *pool) snapshot(view *wire.Pool) *wire.Pool {
 	if bytes := p.budget.limitBytes(); bytes != 0 {
 		limit = min(limit, above(bytes, p.budget.charged))
 	}
+	p.accounts.rank()
 	*view = wire.Pool{
 		Device: uint32(p.ordinal), Exclusive: p.engine.options.Exclusive, Paused: p.parked(),
 		Now: p.now, Wall: time.Duration(now.UnixNano()), Zone: time.Duration(zone) * time.Second,
@@ -23,7 +24,7 @@ func (p *pool) snapshot(view *wire.Pool) *wire.Pool {
 		Host: p.host, HostHeld: p.pages.counts[OnHost].kept(), HostTotal: p.hostTotal,
 		PeakLive: p.highestLive(), RecentLive: p.recentLive, RecentInUse: max(p.recentInUse, counts.inUse()),
 		Allocations: p.allocations, Moves: p.moves, Refusals: p.refusals, Evicted: p.evicted, Restored: p.restored,
-		Clients: p.accounts.clients.largest(view.Clients, p.sequence), Tags: p.accounts.tags.largest(view.Tags, p.sequence),
+		Clients: p.accounts.clients.largest(view.Clients), Tags: p.accounts.tags.largest(view.Tags),
 		Gated: p.gated(), Waiting: p.workWaits(), Offloaded: p.latch.asleep, Idle: p.idleFor(), Anchored: p.anchored, Shadowed: p.shadows.bytes,
 		Shared: p.budget.grant.given, Granted: p.budget.granted(),
 	}

@@ -1,5 +1,7 @@
 package alloc
 
+import "math"
+
 // counters are a pool's running figures. Memory is in bytes.
 type counters struct {
 	live, host              uint64
@@ -34,16 +36,32 @@ func (p *pool) highestLive() uint64 { return max(p.peakLive, p.recentLive) }
 // Stats describes every pool that has a context, by device.
 func (e *Engine) Stats() []Stats {
 	all := []Stats{}
+	for _, summary := range e.Summaries(math.MaxInt) {
+		all = append(all, summary.Stats)
+	}
+	return all
+}
+
+// A Summary is a Stats with only the largest clients and tags.
+type Summary struct {
+	Stats
+	NamesOmitted int
+}
+
+// Summaries is Stats with up to so many clients, and as many tags. Its cost does not grow with the rest.
+func (e *Engine) Summaries(names int) (all []Summary) {
 	// A closed engine has no pools to describe.
 	_ = e.eachOpen(AllDevices, func(p *pool) error {
 		p.noticeTraffic()
-		all = append(all, p.stats())
+		s, as := p.stats(names), &p.accounts
+		all = append(all, Summary{s, len(as.clients.all) + len(as.tags.all) - len(s.Clients) - len(s.Tags)})
 		return nil
 	})
 	return all
 }
 
-func (p *pool) stats() Stats {
+func (p *pool) stats(names int) Stats {
+	p.accounts.rank()
 	counts, waits, failure := &p.pages.counts[OnDevice], p.workWaits(), ""
 	if p.latch.lastFailure != nil {
 		failure = p.latch.lastFailure.Error()
@@ -61,7 +79,7 @@ func (p *pool) stats() Stats {
 		Allocations: p.allocations, Frees: p.frees, Refusals: p.refusals, PageMoves: p.moves,
 		Evicted: p.evicted, Restored: p.restored, PolicyCalls: p.advisor.calls, PolicyFaults: p.advisor.faults,
 		LastFault: p.advisor.lastFault, LastRefusal: p.lastRefusal,
-		Clients: p.accounts.clients.usages(), Tags: p.accounts.tags.usages(),
+		Clients: p.accounts.clients.usages(names), Tags: p.accounts.tags.usages(names),
 	}
 }
 

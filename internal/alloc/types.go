@@ -188,6 +188,8 @@ type Wiring struct {
 	Record func(Card) Recorder
 	// Alternatives lets an out-of-memory report name a policy that would have helped.
 	Alternatives Alternatives
+	// TextReports says that nobody reads an out-of-memory report's Stats, so it need not list every tag.
+	TextReports bool
 }
 
 // Alternatives are policies that a user could switch to. The engine knows none by itself.

@@ -27,7 +27,7 @@ func (p *pool) yield(mustHold bool) bool {
 	what := move{to: OnHost, releaseEach: true, stop: func() bool { return ctx.Err() != nil || !m.joined || p.budget.overGrant() == 0 }}
 	if size := p.liveExcess(); size > 0 && p.quiet.mayMove() {
 		// With the gate still open, since making a page takes twenty times as long as copying it.
-		if err := p.prepareHostFor(firstPages(p.movable(OnDevice), size, true), what.stop); err != nil {
+		if err := p.prepareHostFor(p.likelyToMove(OnDevice, size), what.stop); err != nil {
 			return p.getStuck(err, false)
 		}
 		p.noticeTraffic()

@@ -29,6 +29,8 @@ type Options struct {
 	Logger hclog.Logger  // nil is the one that the settings describe
 	Strict bool
 	Gate   gpu.Gate // nil is none
+	// TextReports is as in alloc.Wiring.
+	TextReports bool
 }
 
 // A Pool is an engine that knows its settings.
@@ -86,7 +88,7 @@ func Open(s settings.Settings, options Options) (*Pool, error) {
 	if wanted.Driver == nil {
 		wanted.Driver = cuda.New()
 	}
-	wiring := alloc.Wiring{Alternatives: settings.Alternatives, Gate: options.Gate}
+	wiring := alloc.Wiring{Alternatives: settings.Alternatives, Gate: options.Gate, TextReports: options.TextReports}
 	if s.Record.Value != "" {
 		p.recordings = record.New(record.Options{
 			Path: s.Record.Value, Exclusive: s.Exclusive.Value, Policy: recorded(s), Clock: options.Clock, Logger: p.log,

@@ -54,8 +54,8 @@ func (p *Pool) status() control.Status {
 	if p.link != nil {
 		status.Name = p.link.Name()
 	}
-	for _, stats := range p.Stats() {
-		device := control.Device{Stats: stats, Decisions: p.Decisions(stats.Device)}
+	for _, stats := range p.Summaries(control.MaxNames) {
+		device := control.Device{Stats: stats.Stats, NamesOmitted: stats.NamesOmitted, Decisions: p.Decisions(stats.Device)}
 		if p.recordings != nil {
 			path, err := p.recordings.State(stats.Device)
 			device.Recording = &control.Recording{Path: path}

@@ -30,6 +30,9 @@ func reserve(p *sdk.Pool) sdk.Plan {
 	habit.last = countsOf(p)
 	plan := ondemand.Reserve(p)
 	plan.Tick, plan.HostCeiling = period(), p.HostTotal/2
+	if plan.Shortlist = sdk.ShortlistByUse; order.Get() == "oldest" {
+		plan.Shortlist = sdk.ShortlistByAge
+	}
 	if p.HostTotal > 0 {
 		plan.Margin = margin.Get()
 	}

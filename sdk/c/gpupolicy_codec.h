@@ -69,7 +69,7 @@ static void put_rule(uint8_t *out, uint32_t at, const gp_rule *v) {
 }
 
 static void put_plan(uint8_t *out, uint32_t at, const gp_plan *v) {
-    uint8_t *b = open_reply(out, at, 64);
+    uint8_t *b = open_reply(out, at, 72);
     put_u64(b + 8, v->floor);
     put_u64(b + 16, v->ceiling);
     put_u64(b + 24, v->host_ceiling);
@@ -78,6 +78,7 @@ static void put_plan(uint8_t *out, uint32_t at, const gp_plan *v) {
     for (uint32_t i = 0; i < v->rules_count; i++)
         put_rule(out, element_at(b + 40, i), &v->rules[i]);
     put_u64(b + 56, v->margin);
+    put_u32(b + 64, v->shortlist);
 }
 
 static void get_request(const uint8_t *in, uint32_t at, gp_request *v) {

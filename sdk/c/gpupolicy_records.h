@@ -23,6 +23,20 @@
 // A length of time in nanoseconds.
 typedef int64_t gp_duration;
 
+// `gp_shortlist` is an order of live data. Of more than 128 blocks, evict is offered those at its two ends:
+// from each end, enough for the need and at least 16. The cost of an eviction then does not grow with the pool.
+typedef uint32_t gp_shortlist;
+enum {
+    // `GP_SHORTLIST_ALL` offers every block.
+    GP_SHORTLIST_ALL = 0,
+    // `GP_SHORTLIST_BY_USE` offers the least and the most recently used.
+    GP_SHORTLIST_BY_USE = 1,
+    // `GP_SHORTLIST_BY_AGE` offers the oldest and the newest.
+    GP_SHORTLIST_BY_AGE = 2,
+    // `GP_SHORTLIST_BY_SIZE` offers the smallest and the largest.
+    GP_SHORTLIST_BY_SIZE = 3,
+};
+
 // `gp_placement` says where a rule's blocks lie.
 typedef uint32_t gp_placement;
 enum {
@@ -247,6 +261,8 @@ typedef struct {
     uint32_t rules_count;
     // `margin` is left free on the card for the driver's own needs. Only a request that would otherwise fail or sleep takes from it.
     uint64_t margin;
+    // `shortlist` names the order by which evict chooses live data, so that it need not be offered every block.
+    gp_shortlist shortlist;
 } gp_plan;
 
 // `gp_request` is the question of grow: an allocation that lacks pages or meets a `GP_PLACE_ASK` rule.

@@ -132,8 +132,8 @@ func TestOrdersArrive(t *testing.T) {
 }
 
 func TestStatusKeepsTheLargestNames(t *testing.T) {
-	device := must[Status](t)(bound(t, &fakePool{tags: maxNames + 10}, nil).Status(t.Context())).Devices[0]
-	if _, kept := device.Tags["10"]; !kept || len(device.Tags) != maxNames || device.NamesOmitted != 10 {
+	device := must[Status](t)(bound(t, &fakePool{tags: MaxNames + 10}, nil).Status(t.Context())).Devices[0]
+	if _, kept := device.Tags["10"]; !kept || len(device.Tags) != MaxNames || device.NamesOmitted != 10 {
 		t.Errorf("%d tags, %d omitted", len(device.Tags), device.NamesOmitted)
 	}
 }

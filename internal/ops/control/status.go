@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// maxNames bounds a reply, and the series of an exporter, when a program tags each request apart.
-	maxNames        = 256
+	// MaxNames bounds a reply, and the series of an exporter, when a program tags each request apart.
+	MaxNames        = 256
 	maxCommandBytes = 512
 )
 
@@ -27,7 +27,7 @@ func Largest(usage map[string]engine.Usage) []string {
 
 func (d *Device) keepLargestNames() {
 	for _, usage := range []map[string]engine.Usage{d.Clients, d.Tags} {
-		for _, name := range Largest(usage)[min(len(usage), maxNames):] {
+		for _, name := range Largest(usage)[min(len(usage), MaxNames):] {
 			delete(usage, name)
 			d.NamesOmitted++
 		}

@@ -10,7 +10,7 @@ import (
 const (
 	poolBytes         = 248
 	usageBytes        = 24
-	planBytes         = 64
+	planBytes         = 72
 	ruleBytes         = 48
 	requestBytes      = 72
 	growthBytes       = 40
@@ -34,6 +34,7 @@ const (
 	allotmentBytes    = 40
 	grantBytes        = 48
 
+	lastShortlist   = ShortlistBySize
 	lastPlacement   = PlaceAsk
 	lastAction      = Sleep
 	allHooks        = HookReserve | HookGrow | HookEvict | HookOOMRetry | HookTick | HookArbitrate
@@ -243,6 +244,7 @@ func (v *Plan) get(r *reader, at, room int) {
 		}
 	}
 	v.Margin = le.Uint64(b[56:])
+	v.Shortlist = Shortlist(r.enum(b[64:], "Plan.Shortlist", uint32(lastShortlist)))
 }
 
 func (v *Rule) get(r *reader, at, room int) {

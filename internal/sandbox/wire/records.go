@@ -100,7 +100,24 @@ type Plan struct {
 	Rules []Rule
 	// Margin is left free on the card for the driver's own needs. Only a request that would otherwise fail or sleep takes from it.
 	Margin uint64
+	// Shortlist names the order by which evict chooses live data, so that it need not be offered every block.
+	Shortlist Shortlist
 }
+
+// Shortlist is an order of live data. Of more than 128 blocks, evict is offered those at its two ends:
+// from each end, enough for the need and at least 16. The cost of an eviction then does not grow with the pool.
+type Shortlist uint32
+
+const (
+	// ShortlistAll offers every block.
+	ShortlistAll Shortlist = iota
+	// ShortlistByUse offers the least and the most recently used.
+	ShortlistByUse
+	// ShortlistByAge offers the oldest and the newest.
+	ShortlistByAge
+	// ShortlistBySize offers the smallest and the largest.
+	ShortlistBySize
+)
 
 // Rule applies to the requests that match both Client and Tag. Every matching
 // cap holds; for placement and rounding, the first rule that sets one wins.

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/engine"
@@ -40,8 +41,12 @@ func (p *player) expect(step *trace.Step) error {
 
 func (p *player) measure(claim *trace.Expectation) uint64 {
 	var stats engine.Stats // all zero before the first allocation
-	if pools := p.engine.Stats(); len(pools) > 0 {
-		stats = pools[0]
+	names := 0
+	if claim.By != "" {
+		names = math.MaxInt
+	}
+	if pools := p.engine.Summaries(names); len(pools) > 0 {
+		stats = pools[0].Stats
 	}
 	switch {
 	case claim.Quantity == "context":

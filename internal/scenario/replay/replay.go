@@ -158,7 +158,7 @@ func (p *player) startEngine(quiet *lull, arbiter alloc.Arbiter) (err error) {
 	if p.Explain != nil {
 		setup.Explain = func(decision engine.Decision) { p.Explain(p.place(), decision) }
 	}
-	wiring := alloc.Wiring{Alternatives: settings.Alternatives, Record: p.record, Arbiter: arbiter}
+	wiring := alloc.Wiring{Alternatives: settings.Alternatives, Record: p.record, Arbiter: arbiter, TextReports: true}
 	if p.trace.Gated || p.trace.Works {
 		p.program, p.exclusive = p.card.program(), setup.Exclusive
 	}

@@ -6,6 +6,22 @@ use std::time::Duration;
 pub(crate) const REPLY_BYTES: usize = 131072;
 pub(crate) const MAX_TEXT_BYTES: usize = 1024;
 
+/// `Shortlist` is an order of live data. Of more than 128 blocks, evict is offered those at its two ends:
+/// from each end, enough for the need and at least 16. The cost of an eviction then does not grow with the pool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Shortlist {
+    /// `Shortlist::All` offers every block.
+    #[default]
+    All = 0,
+    /// `Shortlist::ByUse` offers the least and the most recently used.
+    ByUse = 1,
+    /// `Shortlist::ByAge` offers the oldest and the newest.
+    ByAge = 2,
+    /// `Shortlist::BySize` offers the smallest and the largest.
+    BySize = 3,
+}
+
 /// `Placement` says where a rule's blocks lie.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -332,10 +348,12 @@ pub struct Plan {
     pub rules: Vec<Rule>,
     /// `margin` is left free on the card for the driver's own needs. Only a request that would otherwise fail or sleep takes from it.
     pub margin: u64,
+    /// `shortlist` names the order by which evict chooses live data, so that it need not be offered every block.
+    pub shortlist: Shortlist,
 }
 
 impl Reply for Plan {
-    const SIZE: usize = 64;
+    const SIZE: usize = 72;
 
     fn put(&self, slot: &mut Slot) {
         slot.u64(8, self.floor);
@@ -344,6 +362,7 @@ impl Reply for Plan {
         slot.duration(32, self.tick);
         slot.list(40, &self.rules);
         slot.u64(56, self.margin);
+        slot.u32(64, self.shortlist as u32);
     }
 }
 
