@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/hostabi"
+	"github.com/gpupolicy/gpupolicy/internal/base/guest"
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
@@ -61,7 +62,7 @@ func load(s settings.Settings, log hclog.Logger) (*hostabi.Policy, error) {
 	module := s.Module
 	if module == nil {
 		var err error
-		if module, err = policies.Read(s.Policy.Value); err != nil {
+		if module, err = guest.Get(func() ([]byte, error) { return policies.Read(s.Policy.Value) }); err != nil {
 			return nil, invalid.Input(blameEnvironment(err, s))
 		}
 	}

@@ -5,6 +5,7 @@ package cudriver
 /*
 #cgo LDFLAGS: -ldl
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,7 +22,7 @@ enum { capture_mode_relaxed = 2 };
 
 // The context and the capture mode belong to the OS thread, which a goroutine
 // keeps only for one C call, so that one call sets and restores both.
-static int invoke(guards g, word context, word function, arguments a) {
+static int in_context(guards g, word context, word function, arguments a) {
 	int mode = capture_mode_relaxed;
 	if (context) {
 		int status = ((int (*)(word))g.push)(context);
@@ -38,6 +39,15 @@ static int invoke(guards g, word context, word function, arguments a) {
 		((int (*)(int *))g.exchange_mode)(&mode);
 		((int (*)(word *))g.pop)(&context);
 	}
+	return status;
+}
+
+// The caller may be a C program's thread, and a pthread_cancel cannot unwind it through Go.
+static int invoke(guards g, word context, word function, arguments a) {
+	int cancellation;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+	int status = in_context(g, context, function, a);
+	pthread_setcancelstate(cancellation, NULL);
 	return status;
 }
 

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gpupolicy/gpupolicy/internal/base/guest"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 )
 
@@ -25,7 +26,9 @@ type Memory struct {
 }
 
 // Read asks the kernel.
-func Read() (Memory, error) { return read(os.DirFS("/")) }
+func Read() (Memory, error) {
+	return guest.Get(func() (Memory, error) { return read(os.DirFS("/")) })
+}
 
 func read(root fs.FS) (Memory, error) {
 	meminfo, err := fs.ReadFile(root, "proc/meminfo")

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gpupolicy/gpupolicy/internal/base/guest"
 )
 
 // mostNodes is the kernel's own limit.
@@ -13,7 +15,10 @@ const mostNodes = 1024
 
 // Nodes lists the NUMA nodes that have processors and memory for this process,
 // the preferred one first. Where that is not known, it lists that one alone.
-func Nodes(preferred int) []int { return nodes(os.DirFS("/"), preferred) }
+func Nodes(preferred int) (found []int) {
+	guest.Apart(func() { found = nodes(os.DirFS("/"), preferred) })
+	return found
+}
 
 func nodes(root fs.FS, preferred int) []int {
 	// A node with memory and no processor may be a GPU's own memory.

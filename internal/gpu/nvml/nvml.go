@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/gpupolicy/gpupolicy/internal/base/guest"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/gpu"
 )
@@ -35,7 +36,8 @@ func describe(users []gpu.Process) []gpu.Process {
 			list[at].Bytes = max(list[at].Bytes, user.Bytes)
 			continue
 		}
-		user.Name, user.Self = processName(user.PID), user.PID == os.Getpid()
+		guest.Apart(func() { user.Name = processName(user.PID) })
+		user.Self = user.PID == os.Getpid()
 		list = append(list, user)
 	}
 	slices.SortStableFunc(list, func(a, b gpu.Process) int { return cmp.Compare(b.Bytes, a.Bytes) })
@@ -45,7 +47,7 @@ func describe(users []gpu.Process) []gpu.Process {
 // SharesPIDs reports whether a pid is known to mean the same here as to NVML.
 var SharesPIDs = sync.OnceValue(func() bool {
 	const hostNamespace = "pid:[4026531836]" // a constant of the kernel
-	namespace, _ := os.Readlink("/proc/self/ns/pid")
+	namespace, _ := os.Readlink("/proc/thread-self/ns/pid")
 	return namespace == hostNamespace
 })
 

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"slices"
 	"strconv"
@@ -90,7 +89,7 @@ func whyNone(pid, user int) error {
 		pid, settings.EnvControl, EnvFolder)
 }
 
-func (e Endpoint) dial() (*net.UnixConn, error) {
+func (e Endpoint) dial() (socket.Conn, error) {
 	conn, err := socket.Dial(e.path)
 	if socket.NobodyListens(err) {
 		e.removeIfStale()
@@ -99,7 +98,7 @@ func (e Endpoint) dial() (*net.UnixConn, error) {
 	if err != nil {
 		return nil, err
 	}
-	peer, err := socket.Peer(conn)
+	peer, err := conn.Peer()
 	switch {
 	case err != nil:
 	case int(peer.Uid) != e.owner:
@@ -177,7 +176,7 @@ func (e Endpoint) call(ctx context.Context, req request) (Status, error) {
 	return *answer.Status, nil
 }
 
-func converse(conn *net.UnixConn, req request) (reply, error) {
+func converse(conn socket.Conn, req request) (reply, error) {
 	in := bufio.NewReader(conn)
 	if _, err := await(conn, in, answerTime, "it may be stopped"); err != nil {
 		return reply{}, err
@@ -196,7 +195,7 @@ func converse(conn *net.UnixConn, req request) (reply, error) {
 	return await(conn, in, patience+transferTime, "see `gpupolicy status` for whether the change was made")
 }
 
-func await(conn *net.UnixConn, in *bufio.Reader, patience time.Duration, hint string) (reply, error) {
+func await(conn socket.Conn, in *bufio.Reader, patience time.Duration, hint string) (reply, error) {
 	var answer reply
 	err := errors.Join(conn.SetReadDeadline(time.Now().Add(patience)), socket.Read(in, maxReplyBytes, &answer))
 	switch {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -141,7 +140,7 @@ func TestStatusKeepsTheLargestNames(t *testing.T) {
 // replyTo sends raw bytes and nothing more.
 func replyTo(t *testing.T, e Endpoint, raw string) error {
 	t.Helper()
-	conn := must[*net.UnixConn](t)(e.dial())
+	conn := must[socket.Conn](t)(e.dial())
 	defer conn.Close()
 	in := bufio.NewReader(conn)
 	must[reply](t)(await(conn, in, time.Minute, ""))
@@ -177,7 +176,7 @@ func TestSilentClientsHoldUpNobody(t *testing.T) {
 	var server *Server
 	e := bound(t, &fakePool{}, func(s *Server) { server, s.patience = s, time.Hour })
 	for range maxClients - 1 {
-		conn := must[*net.UnixConn](t)(e.dial())
+		conn := must[socket.Conn](t)(e.dial())
 		defer conn.Close()
 	}
 	must[Status](t)(e.Trim(t.Context()))
@@ -185,7 +184,7 @@ func TestSilentClientsHoldUpNobody(t *testing.T) {
 }
 
 func TestSilentClientIsDropped(t *testing.T) {
-	conn := must[*net.UnixConn](t)(bound(t, &fakePool{}, func(s *Server) { s.patience = time.Millisecond }).dial())
+	conn := must[socket.Conn](t)(bound(t, &fakePool{}, func(s *Server) { s.patience = time.Millisecond }).dial())
 	defer conn.Close()
 	if err := conn.SetDeadline(time.Now().Add(time.Minute)); err != nil {
 		t.Fatal(err)
@@ -294,8 +293,7 @@ func exitedPID(t *testing.T) int {
 func abandon(t *testing.T, folder string, pid int) string {
 	t.Helper()
 	path := filepath.Join(folder, socketName(pid, 1))
-	listener := must[*net.UnixListener](t)(socket.Listen(path))
-	listener.SetUnlinkOnClose(false)
+	listener := must[socket.Listener](t)(socket.Listen(path))
 	listener.Close()
 	return path
 }

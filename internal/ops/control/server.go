@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"sync"
@@ -17,6 +16,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/base/guest"
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 	"github.com/gpupolicy/gpupolicy/internal/ops/socket"
@@ -46,7 +46,7 @@ type Server struct {
 	handlers Handlers
 	log      hclog.Logger
 	self     Endpoint
-	listener *net.UnixListener
+	listener socket.Listener
 	patience time.Duration // transferTime
 	modules  chan struct{} // holds a token for each module in memory
 
@@ -58,7 +58,8 @@ type Server struct {
 // Listen serves handlers on a new socket in folder, and removes the stale ones there.
 func Listen(folder string, handlers Handlers, log hclog.Logger) (*Server, error) {
 	s := &Server{handlers: handlers, log: log, patience: transferTime}
-	if err := s.bind(folder); err != nil {
+	var err error
+	if guest.Apart(func() { err = s.bind(folder) }); err != nil {
 		return nil, err
 	}
 	s.start()
@@ -133,7 +134,7 @@ func (s *Server) Close() {
 func (s *Server) accept(ctx context.Context) {
 	clients := make(chan struct{}, maxClients)
 	for ctx.Err() == nil {
-		conn, err := s.listener.AcceptUnix()
+		conn, err := s.listener.Accept()
 		if err != nil {
 			select { // the process may be out of descriptors: do not spin
 			case <-ctx.Done():
@@ -149,7 +150,7 @@ func (s *Server) accept(ctx context.Context) {
 	}
 }
 
-func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
+func (s *Server) serve(ctx context.Context, conn socket.Conn) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
@@ -165,8 +166,8 @@ func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 	}
 }
 
-func (s *Server) exchange(ctx context.Context, conn *net.UnixConn) (*Status, error) {
-	peer, err := socket.Peer(conn)
+func (s *Server) exchange(ctx context.Context, conn socket.Conn) (*Status, error) {
+	peer, err := conn.Peer()
 	if err != nil {
 		return nil, err
 	}
@@ -211,7 +212,7 @@ func (s *Server) answer(ctx context.Context, req request) (*Status, error) {
 	return &status, nil
 }
 
-func (s *Server) readModule(conn *net.UnixConn, in io.Reader, size int64) ([]byte, error) {
+func (s *Server) readModule(conn socket.Conn, in io.Reader, size int64) ([]byte, error) {
 	if err := errors.Join(checkModuleSize(size), conn.SetDeadline(time.Now().Add(s.patience))); err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/base/guest"
 )
 
 const (
@@ -58,7 +59,7 @@ func (s *Status) sumUpState() {
 
 // CommandLine is the process's own, on one line. It reads /proc, since a Go library that a C program loads may have no os.Args.
 func CommandLine() string {
-	raw, err := os.ReadFile("/proc/self/cmdline")
+	raw, err := guest.Get(func() ([]byte, error) { return os.ReadFile("/proc/thread-self/cmdline") })
 	if err != nil {
 		return ""
 	}

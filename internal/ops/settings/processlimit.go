@@ -6,13 +6,15 @@ import (
 	"strings"
 
 	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/base/guest"
 )
 
 // This file has the process limit: the one setting where the lowest wins, whoever gave it.
 
 // ProcessLimitAtStart is the variable as the process was started with it, whatever it has set since.
 func ProcessLimitAtStart() string {
-	environ, _ := os.ReadFile("/proc/self/environ") // without it, the variable as it is now still counts
+	// Without the file, the variable as it is now still counts.
+	environ, _ := guest.Get(func() ([]byte, error) { return os.ReadFile("/proc/thread-self/environ") })
 	for entry := range strings.SplitSeq(string(environ), "\x00") {
 		if text, found := strings.CutPrefix(entry, EnvProcessLimit+"="); found {
 			return text

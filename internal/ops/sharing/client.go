@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"time"
@@ -21,13 +20,13 @@ var ErrNoArbiter = errors.New("no arbiter is running")
 
 // A session is a connection whose request the arbiter has granted.
 type session struct {
-	conn *net.UnixConn
+	conn socket.Conn
 	in   *bufio.Reader
 }
 
-func dial(folder string) (*net.UnixConn, error) {
+func dial(folder string) (socket.Conn, error) {
 	owner, err := ownerOf(folder)
-	var conn *net.UnixConn
+	var conn socket.Conn
 	if err == nil {
 		conn, err = socket.Dial(filepath.Join(folder, socketFile))
 	}
@@ -39,7 +38,7 @@ func dial(folder string) (*net.UnixConn, error) {
 	case err != nil:
 		return nil, invalid.Input(err)
 	}
-	peer, err := socket.Peer(conn)
+	peer, err := conn.Peer()
 	if err == nil && int(peer.Uid) != owner {
 		err = fmt.Errorf("the socket in %s is served by user %d, not by the folder's owner", folder, peer.Uid)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gpupolicy/gpupolicy/internal/base/guest"
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/ops/socket"
@@ -95,12 +96,15 @@ func lockFolder(folder string) (*os.File, error) {
 }
 
 // isLocked reports whether some arbiter has the folder, which may not be listening yet.
-func isLocked(folder string) bool {
-	file, err := os.Open(filepath.Join(folder, lockFile))
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	lock := unix.Flock_t{Type: unix.F_RDLCK}
-	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+func isLocked(folder string) (locked bool) {
+	guest.Apart(func() {
+		file, err := os.Open(filepath.Join(folder, lockFile))
+		if err != nil {
+			return
+		}
+		defer file.Close()
+		lock := unix.Flock_t{Type: unix.F_RDLCK}
+		locked = unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+	})
+	return locked
 }

@@ -118,7 +118,7 @@ func (l *Link) join() (*session, error) {
 			return s, err
 		}
 		if time.Since(startedAt) > time.Second && !isLocked(l.folder) {
-			if cause := startArbiter(l.ctx, l.folder); cause != nil {
+			if cause := startArbiter(l.folder); cause != nil {
 				return nil, errors.Join(err, cause)
 			}
 			startedAt = time.Now()

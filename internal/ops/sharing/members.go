@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"sync"
 
@@ -57,7 +56,7 @@ func (s *server) serveMember(ctx context.Context, p *peer, wish Wish) {
 	}
 }
 
-func sendOrders(ctx context.Context, conn *net.UnixConn, box *outbox) {
+func sendOrders(ctx context.Context, conn socket.Conn, box *outbox) {
 	for {
 		select {
 		case <-ctx.Done():

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"time"
 
@@ -34,10 +33,10 @@ func (p *peer) identity(wish Wish) arbiter.Identity {
 	return arbiter.Identity{PID: int(p.Pid), User: int(p.Uid), Name: wish.Name, Job: wish.Job, Priority: wish.Priority, Guarantee: wish.Guarantee}
 }
 
-func (s *server) serve(ctx context.Context, conn *net.UnixConn) {
+func (s *server) serve(ctx context.Context, conn socket.Conn) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	credentials, err := socket.Peer(conn)
+	credentials, err := conn.Peer()
 	if err != nil {
 		return
 	}

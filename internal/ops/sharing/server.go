@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"sync"
@@ -155,12 +154,12 @@ func (s *server) setModes(path string) error {
 	return nil
 }
 
-func (s *server) accept(ctx context.Context, listener *net.UnixListener) {
+func (s *server) accept(ctx context.Context, listener socket.Listener) {
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	peers := make(chan struct{}, maxPeers)
 	for ctx.Err() == nil {
-		conn, err := listener.AcceptUnix()
+		conn, err := listener.Accept()
 		if err != nil {
 			select { // the process may be out of descriptors: do not spin
 			case <-ctx.Done():

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -245,21 +244,21 @@ func TestADeathIsSeenWithoutTheSocket(t *testing.T) {
 }
 
 func TestAMemberGivesUpAnArbiterThatDoesNotAnswer(t *testing.T) {
-	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	path := filepath.Join(t.TempDir(), socketFile)
+	silent, err := socket.Listen(path)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer syscall.Close(pair[1])
-	file := os.NewFile(uintptr(pair[0]), "")
-	conn, err := net.FileConn(file)
-	if file.Close(); err != nil {
+	defer silent.Close()
+	conn, err := socket.Dial(path)
+	if err != nil {
 		t.Fatal(err)
 	}
 	defer conn.Close()
 	box, unanswered := newOutbox(), new(atomic.Int32)
 	unanswered.Store(mostUnanswered)
 	box.put(update{Demand: &alloc.Demand{Waiting: true}})
-	if err := sendDemands(t.Context(), &session{conn: conn.(*net.UnixConn)}, box, unanswered); err == nil || !strings.Contains(err.Error(), "may be stopped") {
+	if err := sendDemands(t.Context(), &session{conn: conn}, box, unanswered); err == nil || !strings.Contains(err.Error(), "may be stopped") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -267,7 +266,7 @@ func TestAMemberGivesUpAnArbiterThatDoesNotAnswer(t *testing.T) {
 func TestAMemberLeavesThoughAForkedChildHasItsSocket(t *testing.T) {
 	folder, _ := served(t, Options{})
 	s, link := joined(t, folder, "parent"), NewLink(folder, Wish{}, hclog.NewNullLogger())
-	childs, err := s.conn.File()
+	childs, err := s.conn.(interface{ File() (*os.File, error) }).File()
 	if err != nil {
 		t.Fatal(err)
 	}

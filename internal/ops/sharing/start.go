@@ -2,7 +2,6 @@ package sharing
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +10,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/gpupolicy/gpupolicy/internal/base/guest"
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 )
 
@@ -24,8 +24,8 @@ const (
 // EnvCommand names the variable that has the path of the gpupolicy command. Without it, PATH is searched.
 const EnvCommand = "GPUPOLICY_COMMAND"
 
-func arbiterCommand(ctx context.Context, path, folder, flag string) *exec.Cmd {
-	command := exec.CommandContext(ctx, path, "arbiter", "--dir", folder, "--"+flag)
+func arbiterCommand(path, folder, flag string) *exec.Cmd {
+	command := exec.Command(path, "arbiter", "--dir", folder, "--"+flag)
 	command.Dir, command.Env = "/", []string{}
 	for _, name := range []string{"HOME", "XDG_CACHE_HOME", "TZ", settings.EnvLog} {
 		if value, set := os.LookupEnv(name); set {
@@ -35,16 +35,21 @@ func arbiterCommand(ctx context.Context, path, folder, flag string) *exec.Cmd {
 	return command
 }
 
-func startArbiter(ctx context.Context, folder string) error {
+func startArbiter(folder string) error {
 	if err := claimFolder(folder); err != nil {
 		return err
 	}
-	command := arbiterCommand(ctx, cmp.Or(os.Getenv(EnvCommand), "gpupolicy"), folder, DetachFlag)
-	if err := command.Start(); err != nil {
+	var err error
+	guest.Apart(func() {
+		command := arbiterCommand(cmp.Or(os.Getenv(EnvCommand), "gpupolicy"), folder, DetachFlag)
+		if err = command.Start(); err == nil {
+			// The program may reap it first, or ignore its children. Whether an arbiter comes is what counts.
+			_ = command.Wait()
+		}
+	})
+	if err != nil {
 		return fmt.Errorf("cannot start one: %w", err)
 	}
-	// The program may reap it first, or ignore its children. Whether an arbiter comes is what counts.
-	_ = command.Wait()
 	return nil
 }
 
@@ -71,7 +76,7 @@ func Detach(folder string) error {
 		return err
 	}
 	defer log.Close()
-	command := arbiterCommand(context.Background(), self, folder, OnDemandFlag)
+	command := arbiterCommand(self, folder, OnDemandFlag)
 	command.Stderr, command.SysProcAttr = log, &syscall.SysProcAttr{Setsid: true}
 	return command.Start()
 }

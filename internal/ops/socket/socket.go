@@ -13,8 +13,11 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpupolicy/gpupolicy/internal/base/guest"
 )
 
 // GuardedOwner is the user id that owns a folder in which nobody else can place a socket.
@@ -35,18 +38,42 @@ func GuardedOwner(folder, variable string) (int, error) {
 // Owner is a file's user id.
 func Owner(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
 
+// A Conn is one end of a connection. Close ends the calls that wait.
+type Conn interface {
+	io.ReadWriteCloser
+	CloseWrite() error
+	SetDeadline(time.Time) error
+	SetReadDeadline(time.Time) error
+	SetWriteDeadline(time.Time) error
+	// Peer asks the kernel who is at the other end.
+	Peer() (*unix.Ucred, error)
+}
+
+// A Listener is a socket that takes connections. Close ends an Accept that waits.
+type Listener interface {
+	Accept() (Conn, error)
+	Close() error
+}
+
 // Listen makes a socket that only its maker removes.
-func Listen(path string) (*net.UnixListener, error) {
-	listener, err := withAddress(path, func(address *net.UnixAddr) (*net.UnixListener, error) { return net.ListenUnix("unix", address) })
-	if err == nil {
-		listener.SetUnlinkOnClose(false) // its address may have gone through a descriptor that is closed by then
+func Listen(path string) (Listener, error) {
+	if guest.Active() {
+		return listenApart(path)
 	}
-	return listener, err
+	listener, err := withAddress(path, func(address *net.UnixAddr) (*net.UnixListener, error) { return net.ListenUnix("unix", address) })
+	if err != nil {
+		return nil, err
+	}
+	listener.SetUnlinkOnClose(false) // its address may have gone through a descriptor that is closed by then
+	return netListener{listener}, nil
 }
 
 // Dial connects to a socket.
-func Dial(path string) (*net.UnixConn, error) {
-	return withAddress(path, func(address *net.UnixAddr) (*net.UnixConn, error) { return net.DialUnix("unix", nil, address) })
+func Dial(path string) (Conn, error) {
+	if guest.Active() {
+		return dialApart(path)
+	}
+	return netConnOf(withAddress(path, func(address *net.UnixAddr) (*net.UnixConn, error) { return net.DialUnix("unix", nil, address) }))
 }
 
 // NobodyListens reports whether Dial failed because the socket is missing or stale.
@@ -64,14 +91,26 @@ func withAddress[T any](path string, use func(*net.UnixAddr) (T, error)) (T, err
 			return none, err
 		}
 		defer folder.Close()
-		path = fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), filepath.Base(path))
+		path = fmt.Sprintf("/proc/thread-self/fd/%d/%s", folder.Fd(), filepath.Base(path))
 	}
 	return use(&net.UnixAddr{Net: "unix", Name: path})
 }
 
-// Peer asks the kernel who is at the other end.
-func Peer(conn *net.UnixConn) (*unix.Ucred, error) {
-	raw, err := conn.SyscallConn()
+type netListener struct{ *net.UnixListener }
+
+func (l netListener) Accept() (Conn, error) { return netConnOf(l.AcceptUnix()) }
+
+type netConn struct{ *net.UnixConn }
+
+func netConnOf(conn *net.UnixConn, err error) (Conn, error) {
+	if err != nil {
+		return nil, err
+	}
+	return netConn{conn}, nil
+}
+
+func (c netConn) Peer() (*unix.Ucred, error) {
+	raw, err := c.SyscallConn()
 	if err != nil {
 		return nil, err
 	}

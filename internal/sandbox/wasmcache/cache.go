@@ -56,7 +56,7 @@ func Open(path string) (*Cache, error) {
 		return nil, errors.Join(err, folder.Close())
 	}
 	// Reach the folder through its descriptor, so that renaming a parent cannot swap in an unchecked one.
-	pinned := fmt.Sprintf("/proc/self/fd/%d", folder.Fd())
+	pinned := fmt.Sprintf("/proc/thread-self/fd/%d", folder.Fd())
 	if same, err := os.Stat(pinned); err == nil && os.SameFile(same, info) {
 		path = pinned
 	}

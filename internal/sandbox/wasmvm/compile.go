@@ -15,6 +15,7 @@ import (
 	"github.com/tetratelabs/wazero/api"
 	"golang.org/x/sys/cpu"
 
+	"github.com/gpupolicy/gpupolicy/internal/base/guest"
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wasmcache"
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wasmguard"
 )
@@ -34,7 +35,12 @@ type Program struct {
 
 // Compile meters and compiles a module, or finds it by its hash under cacheDir.
 // A damaged or unusable cache is not an error. An empty cacheDir means none.
-func Compile(module *wasmguard.Module, hash, cacheDir string, logger hclog.Logger) (*Program, error) {
+func Compile(module *wasmguard.Module, hash, cacheDir string, logger hclog.Logger) (program *Program, err error) {
+	guest.CatchingFaults(func() { program, err = recallOrCompile(module, hash, cacheDir, logger) })
+	return program, err
+}
+
+func recallOrCompile(module *wasmguard.Module, hash, cacheDir string, logger hclog.Logger) (*Program, error) {
 	var cache *wasmcache.Cache
 	key := cacheKey(hash)
 	switch {

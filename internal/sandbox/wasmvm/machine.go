@@ -12,6 +12,7 @@ import (
 	"github.com/tetratelabs/wazero/experimental"
 	"golang.org/x/sys/unix"
 
+	"github.com/gpupolicy/gpupolicy/internal/base/guest"
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wasmguard"
 )
 
@@ -51,6 +52,7 @@ func (p *Program) Start(log *Log) (*Machine, error) {
 
 func (m *Machine) instantiate() (err error) {
 	defer recoverAs(&err)
+	defer guest.HoldSignals().Release()
 	ctx := experimental.WithMemoryAllocator(m.ctx, &m.memory)
 	module, err := m.program.runtime.InstantiateModule(ctx, m.program.module, wazero.NewModuleConfig().WithName("").WithStartFunctions())
 	if err == nil {
@@ -67,7 +69,9 @@ func (m *Machine) Function(name string) api.Function { return m.module.ExportedF
 func (m *Machine) Call(function api.Function, first, second uint32) (uint32, error) {
 	m.fill()
 	m.stack = [2]uint64{uint64(first), uint64(second)}
+	signals := guest.HoldSignals()
 	err := function.CallWithStack(m.ctx, m.stack[:])
+	signals.Release()
 	return uint32(m.stack[0]), m.finish(err)
 }
 

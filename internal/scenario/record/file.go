@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpupolicy/gpupolicy/internal/base/guest"
 )
 
 // Check says whether a recording could be written at path. It creates nothing.
@@ -60,11 +62,23 @@ func claim(path string) (*os.File, error) {
 	// Whoever takes the lock gets an empty file. On a file system without locks, its creator gets it.
 	err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	if err == nil || (created && !errors.Is(err, unix.EWOULDBLOCK)) {
-		if info, err := file.Stat(); err == nil && info.Size() == 0 {
+		if info, err := file.Stat(); err == nil && info.Size() == 0 && unix.SetNonblock(int(file.Fd()), false) == nil {
 			return file, nil
 		}
 	}
 	return nil, file.Close()
+}
+
+// An apartFile was opened in guest.Apart.
+type apartFile struct{ file *os.File }
+
+func (f apartFile) Write(data []byte) (int, error) {
+	return guest.Get(func() (int, error) { return f.file.Write(data) })
+}
+
+func (f apartFile) Close() (err error) {
+	guest.Apart(func() { err = f.file.Close() })
+	return err
 }
 
 // sibling turns job.scenario.gz into job.PID.gpuN.scenario.gz.

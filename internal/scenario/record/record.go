@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/gpupolicy/gpupolicy/engine"
 	"github.com/gpupolicy/gpupolicy/internal/alloc"
+	"github.com/gpupolicy/gpupolicy/internal/base/guest"
 )
 
 // Options describe one process's recordings.
@@ -66,11 +68,11 @@ func New(options Options) *Session {
 		options: options, patience: stallTime, recordings: map[int]*recording{},
 		flushes: func() <-chan time.Time { return time.Tick(flushPeriod) },
 		open: func(device int) (string, io.WriteCloser, error) {
-			file, err := create(options.Path, device)
+			file, err := guest.Get(func() (*os.File, error) { return create(options.Path, device) })
 			if err != nil {
 				return options.Path, nil, err
 			}
-			return file.Name(), file, nil
+			return file.Name(), apartFile{file}, nil
 		},
 	}
 	line := options.Policy.line()
