@@ -2,6 +2,7 @@ package alloc
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
@@ -113,7 +114,11 @@ func (p *pool) awaitNeed(ctx context.Context) error {
 func (p *pool) awaitWaking() error {
 	if p.share.joined && p.latch.asleep {
 		p.ask()
-		if err := p.awaitOrders(context.Background(), func() bool { return !p.latch.asleep }); err != nil {
+		err := p.awaitOrders(context.Background(), func() bool { return !p.latch.asleep })
+		if errors.Is(err, ErrInterrupted) {
+			p.excuse()
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -60,11 +60,14 @@ func (g *gateway) Arrived() { g.soon((*pool).wakeUp) }
 // Interrupted lets the program go on with its data where it is.
 func (g *gateway) Interrupted() {
 	g.interrupts.Add(1)
-	g.soon(func(p *pool) {
-		p.readClock()
-		p.share.following.excusedUntil = p.now + afterInterrupt
-		p.letProgramGo()
-	})
+	g.soon((*pool).excuse)
+}
+
+// excuse lets an interrupted program go on out of turn.
+func (p *pool) excuse() {
+	p.readClock()
+	p.share.following.excusedUntil = p.now + afterInterrupt
+	p.letProgramGo()
 }
 
 // soon has each open pool act, off the caller's thread and side by side, since each card has its own bus.

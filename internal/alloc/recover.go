@@ -241,8 +241,7 @@ func (p *pool) sleep(ctx context.Context, d time.Duration) error {
 	}
 	wake := p.wake
 	return p.unlocked(func() error {
-		p.engine.clock.Sleep(ctx, d, wake)
-		if err := ctx.Err(); err != nil {
+		if err := p.engine.sleep(ctx, d, wake); err != nil {
 			return fmt.Errorf("gave up waiting for memory: %w", err)
 		}
 		return nil

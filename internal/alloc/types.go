@@ -184,6 +184,9 @@ type Wiring struct {
 	Gate gpu.Gate
 	// Arbiter makes the process a member, which takes a Gate. Engine.SetArbitrated says when one is in charge.
 	Arbiter Arbiter
+	// Interrupted is asked again and again on the goroutine of a call that waits for memory or for its turn.
+	// True ends the call with ErrInterrupted. It may be nil.
+	Interrupted func() bool
 	// Record is asked once for each pool, as it opens, and may return nil.
 	Record func(Card) Recorder
 	// Alternatives lets an out-of-memory report name a policy that would have helped.

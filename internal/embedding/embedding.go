@@ -31,6 +31,8 @@ type Options struct {
 	Gate   gpu.Gate // nil is none
 	// TextReports is as in alloc.Wiring.
 	TextReports bool
+	// Interrupted is as in alloc.Wiring.
+	Interrupted func() bool
 }
 
 // A Pool is an engine that knows its settings.
@@ -88,7 +90,7 @@ func Open(s settings.Settings, options Options) (*Pool, error) {
 	if wanted.Driver == nil {
 		wanted.Driver = cuda.New()
 	}
-	wiring := alloc.Wiring{Alternatives: settings.Alternatives, Gate: options.Gate, TextReports: options.TextReports}
+	wiring := alloc.Wiring{Alternatives: settings.Alternatives, Gate: options.Gate, TextReports: options.TextReports, Interrupted: options.Interrupted}
 	if s.Record.Value != "" {
 		p.recordings = record.New(record.Options{
 			Path: s.Record.Value, Exclusive: s.Exclusive.Value, Policy: recorded(s), Clock: options.Clock, Logger: p.log,
@@ -109,7 +111,7 @@ func Open(s settings.Settings, options Options) (*Pool, error) {
 		return nil, errors.Join(err, p.policy.Close())
 	}
 	if p.link != nil {
-		p.link.Serve(p.Engine)
+		p.link.Serve(p.Engine, options.Interrupted)
 	}
 	if s.Control.Value {
 		if p.server, err = control.Listen(control.Folder(), p.handlers(), p.log); err != nil {
@@ -195,14 +197,20 @@ func (p *Pool) setLimit(device int, limit engine.Limit, from string) error {
 	return nil
 }
 
-// Detach is for a process that is about to exit: it removes the socket, leaves the
-// arbiter and ends the recordings. Memory stays mapped, and the pool goes on serving.
+// Detach is for a process that is about to exit: it removes the socket, ends the
+// recordings and leaves the arbiter. Memory stays mapped, and the pool goes on serving.
 func (p *Pool) Detach() error {
-	if p.server != nil {
-		p.server.Stop()
-	}
+	err := p.CloseFiles()
 	if p.link != nil {
 		p.link.Close()
+	}
+	return err
+}
+
+// CloseFiles is the part of Detach that needs none of the engine's locks.
+func (p *Pool) CloseFiles() error {
+	if p.server != nil {
+		p.server.Stop()
 	}
 	if p.recordings != nil {
 		return p.recordings.Close()

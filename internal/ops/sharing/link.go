@@ -68,12 +68,19 @@ func (l *Link) Tell(device int, demand alloc.Demand) {
 	l.outbox.Load().put(update{Device: device, Demand: &demand})
 }
 
-// Serve keeps an engine joined until Close. It returns once it has joined, or has failed to for the first time.
-func (l *Link) Serve(engine *alloc.Engine) {
+// Serve keeps an engine joined until Close. It returns once it has joined, has failed to for the first time,
+// or is interrupted, as in alloc.Wiring.
+func (l *Link) Serve(engine *alloc.Engine, interrupted func() bool) {
 	l.engine = engine
 	tried := make(chan struct{})
 	l.running.Go(func() { l.keepJoined(sync.OnceFunc(func() { close(tried) })) })
-	<-tried
+	for interrupted == nil || !interrupted() {
+		select {
+		case <-tried:
+			return
+		case <-time.After(alloc.InterruptLook):
+		}
+	}
 }
 
 // Close leaves the arbiter, and lets every thread that waits for it go on.
