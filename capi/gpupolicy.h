@@ -37,7 +37,8 @@ typedef enum gpupolicy_status {
   GPUPOLICY_ERROR_UNKNOWN_BLOCK = 4, /* not a live block of the pool: a second or a foreign free */
   GPUPOLICY_ERROR_CONFLICT = 5,      /* the pool is already open with other options */
   GPUPOLICY_ERROR_FORKED = 6,        /* this is a forked child of the process that has the pool */
-  GPUPOLICY_ERROR_LIBRARY = 7        /* libgpupolicy-core.so cannot be loaded */
+  GPUPOLICY_ERROR_LIBRARY = 7,       /* libgpupolicy-core.so cannot be loaded, or started within the process's limits */
+  GPUPOLICY_ERROR_INTERRUPTED = 8    /* a handler of SIGINT or SIGTERM ran while the call waited for memory */
 } gpupolicy_status;
 
 /* The message of this thread's latest failure, valid until its next. Never NULL. */

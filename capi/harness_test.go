@@ -81,6 +81,8 @@ func setUp() (err error) {
 			"-Wl,--disable-new-dtags,-rpath,"+installed("hollow")),
 		cc("bin/gated", "testdata/gated.c", "-lgpupolicy", "-lcuda"),
 		cc("bin/member", "testdata/member.c", "-lgpupolicy", "-lcuda"),
+		cc("bin/guest", "testdata/guest.c", "-lgpupolicy", "-lcuda", "-ldl", "-rdynamic"),
+		cc("lib/libearly.so", "-shared", "-fPIC", "testdata/early.c"),
 		cc("bin/families", "testdata/families.c"),
 		cc("bin/example", "-std=c99", "-pedantic", "../examples/c/example.c", "-lgpupolicy"),
 	} {

@@ -28,9 +28,7 @@ $(CAPI_OUT)/libgpupolicy-preload.so: $(wildcard capi/preload/*.[ch]) $(CAPI_SHAR
 ASK_GO := $(if $(ALREADY_BUILT),,go-decides)
 
 $(CAPI_OUT)/libgpupolicy-core.so: $(ASK_GO)
-	CGO_ENABLED=1 go build -buildmode=c-shared -o $@ \
-		-ldflags='-s -w -extldflags "-Wl,-soname,$(@F),-z,lazy,--version-script=$(CURDIR)/capi/core/exports.map"' ./capi/core
-	@rm -f $(@:.so=.h)
+	sh capi/_go/build.sh $@
 
 build/bin/gpupolicy: $(ASK_GO)
 	go build -ldflags='-s -w' -o $@ ./cmd/gpupolicy

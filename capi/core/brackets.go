@@ -24,9 +24,12 @@ var (
 func chooseGate(promised bool) gpu.Gate {
 	gate := interposerGate()
 	if bracketed = promised && gate == nil; bracketed {
-		return &brackets
+		gate = &brackets
 	}
-	return gate
+	if gate == nil {
+		return nil
+	}
+	return watchedGate{gate}
 }
 
 // gateConflict checks a later open. One that makes no promise cannot join a pool that relies on it.

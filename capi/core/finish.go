@@ -2,10 +2,7 @@
 
 package main
 
-// #include <stdint.h>
-// void core_expect_finish(void);
-// void core_await_finish(void);
-// void core_confirm_finish(char *text, uint64_t devices);
+// #include "guest.h"
 import "C"
 
 import (
@@ -18,14 +15,19 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/embedding"
 )
 
-// finishOnRequest serves table.c's finish. The memory stays mapped, since
+var finishAsked = make(chan struct{}, 1)
+
+// finishOnRequest serves bell.c's core_finish. The memory stays mapped, since
 // destructors go on using and freeing it.
 func finishOnRequest(pool *embedding.Pool) {
 	C.core_expect_finish()
 	go func() {
 		for first := true; ; first = false {
-			C.core_await_finish()
+			<-finishAsked
+			asked := C.core_finishes_asked()
 			if first {
+				_ = pool.CloseFiles() // Detach gives the same error
+				C.core_confirm_files()
 				pool.StopTicks() // the driver may be torn down next
 				if err := pool.Detach(); err != nil {
 					pool.Settings().Logger().Error("the pool did not end cleanly", "error", err)
@@ -37,7 +39,7 @@ func finishOnRequest(pool *embedding.Pool) {
 				fmt.Fprintf(&text, "gpupolicy: pid %d: %s\n", os.Getpid(), summarize(stats.Stats))
 				devices |= 1 << stats.Device
 			}
-			C.core_confirm_finish(C.CString(text.String()), C.uint64_t(devices))
+			C.core_confirm_finish(asked, C.CString(text.String()), C.uint64_t(devices))
 		}
 	}()
 }

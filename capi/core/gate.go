@@ -3,23 +3,17 @@
 package main
 
 /*
-#cgo CFLAGS: -D_GNU_SOURCE
 #include <dlfcn.h>
 #include "gate.h"
 
-void coreArrived(void);
-void coreInterrupted(void);
-void coreNoteContext(uint64_t);
-void coreForgetContext(uint64_t);
-int coreAnchor(uint64_t, uint64_t, char **);
+extern const gate_hooks core_gate_hooks;
 
 static const gate_table *table;
 
 static bool connect_gate(void) {
-  static const gate_hooks hooks = {coreArrived, coreInterrupted, coreNoteContext, coreForgetContext, coreAnchor};
   table = dlsym(RTLD_DEFAULT, GATE_TABLE_NAME);
   dlerror();
-  return table && table->connect(&hooks);
+  return table && table->connect(&core_gate_hooks);
 }
 
 static bool shut_gate(void) { return table->shut(); }

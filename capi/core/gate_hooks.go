@@ -13,21 +13,7 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/gpu/cudriver"
 )
 
-// This file holds gate.h's hooks.
-
-//export coreArrived
-func coreArrived() {
-	if keeper := gateKeeper.Load(); keeper != nil {
-		(*keeper).Arrived()
-	}
-}
-
-//export coreInterrupted
-func coreInterrupted() {
-	if keeper := gateKeeper.Load(); keeper != nil {
-		(*keeper).Interrupted()
-	}
-}
+// This file holds those of gate.h's hooks that enter Go.
 
 //export coreNoteContext
 func coreNoteContext(handle C.uint64_t) { cudriver.NoteContext(cudriver.Context(handle)) }

@@ -41,10 +41,13 @@ func coreEndStreamCapture(handle, thread C.uint64_t) C.int {
 }
 
 //export coreMakeRoom
-func coreMakeRoom(search *C.uintptr_t, device C.int, size C.uint64_t) C.int {
+func coreMakeRoom(search *C.uintptr_t, device C.int, size C.uint64_t, forWork C.bool) C.int {
 	pool := current.Load()
 	if pool == nil {
 		return 0
+	}
+	if forWork {
+		defer ignoreInterrupts()()
 	}
 	if *search == 0 {
 		*search = C.uintptr_t(cgo.NewHandle(pool.SearchRoom(int(device), uint64(size))))

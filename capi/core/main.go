@@ -7,7 +7,8 @@
 // in table.h. Both find the same copy, so a process has one pool.
 //
 // A call from C runs on the caller's thread, which is what gives CUDA's
-// per-thread default stream its meaning here.
+// per-thread default stream its meaning here. guest.h lists what keeps Go out of
+// the program's way.
 package main
 
 // #include "table.h"
@@ -17,6 +18,7 @@ import (
 	"errors"
 
 	"github.com/gpupolicy/gpupolicy/engine"
+	"github.com/gpupolicy/gpupolicy/internal/alloc"
 	"github.com/gpupolicy/gpupolicy/internal/base/invalid"
 )
 
@@ -35,6 +37,8 @@ func status(err error, message **C.char) C.int {
 		return C.GPUPOLICY_ERROR_OUT_OF_MEMORY
 	case errors.Is(err, engine.ErrUnknownBlock):
 		return C.GPUPOLICY_ERROR_UNKNOWN_BLOCK
+	case errors.Is(err, alloc.ErrInterrupted):
+		return C.GPUPOLICY_ERROR_INTERRUPTED
 	case errors.Is(err, errConflict):
 		return C.GPUPOLICY_ERROR_CONFLICT
 	case errors.Is(err, invalid.Err):

@@ -65,7 +65,9 @@ func open(args *settings.Arguments, gated bool) error {
 	switch {
 	case err != nil:
 	case pool == nil:
-		if pool, err = embedding.Open(wanted, embedding.Options{Gate: chooseGate(gated), TextReports: true}); err == nil {
+		prepareGo()
+		options := embedding.Options{Gate: chooseGate(gated), TextReports: true, Interrupted: callIsInterrupted}
+		if pool, err = embedding.Open(wanted, options); err == nil {
 			finishOnRequest(pool)
 			current.Store(pool)
 		}

@@ -92,6 +92,10 @@ typedef struct core_table {
 
   /* Async-signal-safe, and returns within seconds whatever the pool is doing. */
   core_summary (*finish)(void);
+  /* Starts Go, if it has not started. It must have succeeded before any call below. */
+  int (*start)(char **error);
+  /* Whether this thread is in the middle of another call, as a signal handler's may be. Calls then fail or do nothing. */
+  bool (*entered)(void);
 
   int (*open)(gpupolicy_options *options, char **error);
   int (*swap)(gpupolicy_options *policy, char **error);
@@ -121,8 +125,9 @@ typedef struct core_table {
   /* True if the stream had begun one. */
   int (*end_stream_capture)(uint64_t stream, uint64_t thread);
   /* True if a call that the driver refused for lack of memory is worth another try.
-   * *search starts as 0, and is given to end_search after the last try. */
-  int (*make_room)(uintptr_t *search, int device, uint64_t size);
+   * *search starts as 0, and is given to end_search after the last try. No interrupt ends a search for_work,
+   * since the program might go on without that kernel. */
+  int (*make_room)(uintptr_t *search, int device, uint64_t size, bool for_work);
   void (*end_search)(uintptr_t search);
 } core_table;
 

@@ -121,6 +121,7 @@ static __thread size_t gate_depth;
 gpupolicy_status gpupolicy_enter(void) {
   const core_table *core;
   TRY(core_load(&core));
+  if (core->entered()) return fail(GPUPOLICY_ERROR_FAILED, "a signal handler cannot enter the gate");
   if (gate_depth++ == 0) core->enter();
   return GPUPOLICY_OK;
 }

@@ -4,12 +4,11 @@
 #include <limits.h>
 #include <link.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
+#include "../core/stack.h"
 #include "text.h"
 
 const core_table *_Atomic loaded_core;
@@ -37,19 +36,6 @@ static void finish_at_exit(void) {
  * the core refers to NVML functions that only a later dlopen provides. */
 static void *find_loaded(void) { return dlopen(CORE_FILE, RTLD_LAZY | RTLD_NOLOAD); }
 
-/* Go's monitor thread looks every 20 us for a caller that has gone back to C, takes its
- * processor away and falls asleep, so that the next call pays a system call to wake it.
- * Threads inherit their timer slack: with this much it looks too seldom for that to show. */
-#define GO_TIMER_SLACK_NS 2000000UL
-
-static void *load_with_slack_timers(const char *path) {
-  int own = prctl(PR_GET_TIMERSLACK);
-  if (own > 0) prctl(PR_SET_TIMERSLACK, GO_TIMER_SLACK_NS);
-  void *library = dlopen(path, RTLD_LAZY);
-  if (own > 0) prctl(PR_SET_TIMERSLACK, (unsigned long)own);
-  return library;
-}
-
 static void *load_from_own_folder(void) {
   char path[PATH_MAX + sizeof "/" CORE_FILE] = "";
   Dl_info info;
@@ -58,24 +44,20 @@ static void *load_from_own_folder(void) {
     strcat(path, "/");
   }
   strcat(path, CORE_FILE);
-
-  /* Go's threads inherit this mask, so the program's signals go to its own threads. */
-  sigset_t all, before;
-  struct sigaction on_pipe;
-  sigaction(SIGPIPE, NULL, &on_pipe);
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  void *library = load_with_slack_timers(path);
-  /* Go has put a handler there, which exec would turn into the default action. */
-  if (on_pipe.sa_handler == SIG_IGN) sigaction(SIGPIPE, &on_pipe, NULL);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  return library;
+  return dlopen(path, RTLD_LAZY);
 }
 
 static gpupolicy_status fail_forked(void) {
   return fail(GPUPOLICY_ERROR_FORKED,
               "the pool cannot be used in a child forked after the parent opened it: start the child with exec "
               "(in Python, the \"spawn\" start method), or fork before the first use");
+}
+
+static gpupolicy_status start(const core_table *table) {
+  char *error = NULL;
+  gpupolicy_status status = table->start(&error);
+  if (status != GPUPOLICY_OK) keep_text(ERROR_TEXT, error);
+  return status;
 }
 
 static gpupolicy_status attach(void *library, const core_table **core) {
@@ -88,23 +70,40 @@ static gpupolicy_status attach(void *library, const core_table **core) {
     forked = true;
     return fail_forked();
   }
-  if (!atomic_exchange(&loaded_core, table)) atexit(finish_at_exit);
+  gpupolicy_status status = start(table);
+  if (status != GPUPOLICY_OK) return status;
+  if (!atomic_exchange(&loaded_core, table)) {
+    atexit(finish_at_exit);
+    at_quick_exit(finish_at_exit);
+  }
   *core = table;
   return GPUPOLICY_OK;
 }
 
-/* It takes no lock of its own: dlopen has one, and may be calling from a constructor. */
+typedef struct {
+  const core_table **core;
+  gpupolicy_status status;
+} loading;
+
+static void load(void *data) {
+  loading *job = data;
+  void *library = find_loaded();
+  if (!library) library = load_from_own_folder();
+  job->status = library ? attach(library, job->core)
+                        : fail(GPUPOLICY_ERROR_LIBRARY, "cannot load the core, which belongs beside this library: %s", dlerror());
+}
+
+/* It takes no lock and uses no thread of its own: dlopen has a lock, and may be calling from a constructor. */
 gpupolicy_status core_load_slowly(const core_table **core) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   if (forked) return fail_forked();
   pthread_once(&once, watch_forks);
   started = true;
-  void *library = find_loaded();
-  if (!library) library = load_from_own_folder();
-  if (!library) {
-    return fail(GPUPOLICY_ERROR_LIBRARY, "cannot load the core, which belongs beside this library: %s", dlerror());
-  }
-  return attach(library, core);
+  loading job = {.core = core};
+  spare_stack *stack = map_stack();
+  run_on_stack(stack, load, &job);
+  unmap_stack(stack);
+  return job.status;
 }
 
 const core_table *core_join(void) {

@@ -122,6 +122,7 @@ static bool is_ours(const core_table *core, CUdeviceptr ptr) { return core && pt
 /* The driver never sees an address of the pool here: it might unmap a page for it. */
 static CUresult free_ours(const core_table *core, CUdeviceptr ptr, CUstream last_use) {
   core_block block;
+  if (core->entered()) return CUDA_SUCCESS; /* in a signal handler, the block stays taken */
   if (!core->find(GPUPOLICY_ALL_DEVICES, ptr, &block) || block.ptr != ptr) {
     return to_result(fail(GPUPOLICY_ERROR_UNKNOWN_BLOCK, "cannot free %#" PRIx64 ": no live block starts there", ptr));
   }

@@ -15,9 +15,9 @@ CUresult charge(CUdevice device, size_t size) {
   return to_result(status == GPUPOLICY_OK ? ACT(core, CORE_CHARGE, device, size) : status);
 }
 
-bool made_room(CUresult result, uintptr_t *search, CUdevice device, size_t size) {
+bool made_room(CUresult result, uintptr_t *search, CUdevice device, size_t size, bool for_work) {
   const core_table *core = core_if_loaded();
-  if (result == CUDA_ERROR_OUT_OF_MEMORY && core && core->make_room(search, device, size)) return true;
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && core && core->make_room(search, device, size, for_work)) return true;
   if (*search) core->end_search(*search);
   return false;
 }
@@ -33,11 +33,11 @@ static size_t free_on_card(CUdevice device) {
 }
 
 bool guessed_room(CUresult result, room_guess *guess) {
-  if (guess->search && made_room(result, &guess->search, guess->device, 0)) return true;
+  if (guess->search && made_room(result, &guess->search, guess->device, 0, guess->for_work)) return true;
   while (result == CUDA_ERROR_OUT_OF_MEMORY && guess->tried < COUNT(guesses)) {
     guess->search = 0;
     size_t size = free_on_card(guess->device) + guesses[guess->tried++];
-    if (made_room(result, &guess->search, guess->device, size)) return true;
+    if (made_room(result, &guess->search, guess->device, size, guess->for_work)) return true;
   }
   return false;
 }

@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "../core/stderr.h"
 #include "preload.h"
 
 /* The pid of the command that `gpupolicy run --summary` started, or 0 with no such flag. */
@@ -27,7 +28,7 @@ static void summarize(core_summary pools) {
   /* Of the processes that left the cards alone, only the command itself says so. */
   if ((!any && getpid() != summarized) || atomic_flag_test_and_set(&said)) return;
   if (!any) say("pid %d: the pool held nothing", getpid());
-  if (pools.text && write(STDERR_FILENO, pools.text, strlen(pools.text)) < 0) return;
+  if (pools.text) write_to_stderr(pools.text, strlen(pools.text));
   for (CUdevice device = 0; device < MAX_DEVICES; device++) {
     const char *maker = context_maker(device);
     if (maker && !(pools.devices >> device & 1)) describe_idle_context(device, maker);
@@ -49,3 +50,5 @@ EXPORT void _exit(int status) {
   finish(core_if_loaded());
   for (;;) syscall(SYS_exit_group, status);
 }
+
+EXPORT void _Exit(int status) { _exit(status); }

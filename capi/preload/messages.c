@@ -1,22 +1,34 @@
 /* What the interposer writes to standard error. */
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "../core/stderr.h"
 #include "preload.h"
 
-/* One write for each message, and none of the program's buffers or locks. */
+/* The thread's stack may be small, so only a short text is put there. */
 void say(const char *format, ...) {
-  char text[8192];
-  va_list arguments;
+  static const char prefix[] = "gpupolicy: ";
+  const size_t start = sizeof prefix - 1;
+  char brief[512], *text = brief;
+  va_list arguments, again;
   va_start(arguments, format);
-  vsnprintf(text, sizeof text, format, arguments);
+  va_copy(again, arguments);
+  int length = vsnprintf(brief + start, sizeof brief - start, format, arguments);
+  if (length >= (int)(sizeof brief - start)) {
+    if ((text = malloc(start + length + 1))) vsnprintf(text + start, length + 1, format, again);
+  }
+  va_end(again);
   va_end(arguments);
-  struct iovec parts[] = {{"gpupolicy: ", strlen("gpupolicy: ")}, {text, strlen(text)}, {"\n", 1}};
-  if (writev(STDERR_FILENO, parts, COUNT(parts)) < 0) return; /* there is nobody else to tell */
+  if (!text || length < 0) return;
+  memcpy(text, prefix, start);
+  text[start + length] = '\n';
+  /* One write for each message, and none of the program's buffers or locks. */
+  write_to_stderr(text, start + length + 1);
+  if (text != brief) free(text);
 }
 
 /* Programs find out what fits by failing, thousands of times over. So after a few
@@ -35,6 +47,7 @@ CUresult to_result(gpupolicy_status status) {
   if (may_speak()) say("%s", last_error());
   switch (status) {
     case GPUPOLICY_ERROR_OUT_OF_MEMORY:
+    case GPUPOLICY_ERROR_INTERRUPTED:
       return CUDA_ERROR_OUT_OF_MEMORY;
     case GPUPOLICY_ERROR_INVALID:
     case GPUPOLICY_ERROR_UNKNOWN_BLOCK:

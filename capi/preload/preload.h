@@ -187,12 +187,13 @@ CUresult charge(CUdevice device, size_t size);
 
 /* Whether a call is worth another try: it found the card full, and the policy has done
  * something about that. *search starts as 0, and lasts until this returns false. */
-bool made_room(CUresult result, uintptr_t *search, CUdevice device, size_t size);
+bool made_room(CUresult result, uintptr_t *search, CUdevice device, size_t size, bool for_work);
 
 typedef struct {
   CUdevice device;
   unsigned tried;
   uintptr_t search;
+  bool for_work; /* as table.h says */
 } room_guess;
 
 /* made_room for a call that does not tell how much it needs. */
@@ -208,7 +209,7 @@ void note(core_event event);
   ({                                                                        \
     uintptr_t search_ = 0;                                                  \
     CUresult result_;                                                       \
-    do result_ = (call); while (made_room(result_, &search_, device, size)); \
+    do result_ = (call); while (made_room(result_, &search_, device, size, false)); \
     result_;                                                                \
   })
 

@@ -36,7 +36,8 @@ static __attribute__((noinline)) CUresult call_with_room(const target *t, const 
   place here;
   /* The refusal may have broken a capture, and its caller should hear the first error. */
   if (inside_gate() || any_capture() || !core_if_loaded() || !place_of(NULL, &here)) return result;
-  for (room_guess guess = {.device = here.device}; guessed_room(result, &guess);) result = call_once(t, words);
+  room_guess guess = {.device = here.device, .for_work = true};
+  while (guessed_room(result, &guess)) result = call_once(t, words);
   return result;
 }
 
