@@ -35,11 +35,12 @@ type GPU struct {
 	pages    map[gpu.Page]*page
 	mappings map[gpu.Ptr]*mapping // under the address of each granule
 
-	streams   map[gpu.Stream]*stream
-	copier    *stream
-	all       []*stream // by index, destroyed ones too
-	events    map[gpu.Event]mark
-	capturing int
+	streams     map[gpu.Stream]*stream
+	copier      *stream
+	streamsMade int
+	timeline    timeline
+	events      map[gpu.Event]mark
+	capturing   []*stream
 
 	program *Program // nil unless someone has asked for it
 }
@@ -56,6 +57,7 @@ type InUse struct {
 func newGPU(d *Driver, ordinal int, card Card, on *board) *GPU {
 	g := &GPU{
 		driver: d, ordinal: ordinal, card: card, mu: d.mu, board: on,
+		timeline: timeline{batch: 1},
 		pages:    map[gpu.Page]*page{},
 		mappings: map[gpu.Ptr]*mapping{},
 		streams:  map[gpu.Stream]*stream{},

@@ -3,67 +3,31 @@ package simgpu
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 	"github.com/gpupolicy/gpupolicy/internal/gpu"
 )
 
-const (
-	granule        = 2 * units.MiB
-	rangeAlignment = 16 * units.MiB
-	// A process has 47 bits of addresses.
-	firstAddress gpu.Ptr = 1 << 40
-	endAddress   gpu.Ptr = 1 << 47
-)
+const granule = 2 * units.MiB
 
 type page struct {
 	handle gpu.Page
 	size   uint64
 	where  gpu.Location
 	mapped int
-	uses   []streamUses // through any address
-	has    contents     // kept only for a Program
+	uses   spans      // through any address
+	has    []contents // by granule; kept only for a Program
 }
 
 type mapping struct {
 	at         gpu.Ptr
 	page       *page
 	accessible bool
-	uses       []batch // the latest of each stream through this address
+	within     *reservation
+	users      users // through this address
 }
 
 func (m *mapping) end() gpu.Ptr { return m.at + gpu.Ptr(m.page.size) }
-
-type reservation struct {
-	base, end gpu.Ptr
-	mappings  int
-}
-
-// addressSpace holds the reservations of all cards, by address.
-type addressSpace []*reservation
-
-func (s *addressSpace) reserve(size uint64) (gpu.Ptr, bool) {
-	base, at := firstAddress, 0
-	for ; at < len(*s) && uint64((*s)[at].base-base) < size; at++ {
-		base = ((*s)[at].end + rangeAlignment - 1) &^ (rangeAlignment - 1)
-	}
-	if uint64(endAddress-base) < size {
-		return 0, false
-	}
-	*s = slices.Insert(*s, at, &reservation{base: base, end: base + gpu.Ptr(size)})
-	return base, true
-}
-
-// holding is the reservation that holds the whole range, or nil.
-func (s addressSpace) holding(at gpu.Ptr, size uint64) *reservation {
-	for _, r := range s {
-		if r.base <= at && at < r.end && size <= uint64(r.end-at) {
-			return r
-		}
-	}
-	return nil
-}
 
 func (g *GPU) mappingAt(at gpu.Ptr) *mapping { return g.mappings[at&^(granule-1)] }
 
@@ -91,7 +55,7 @@ func (d *device) FreeAddresses(base gpu.Ptr, size uint64) error {
 		if r.mappings > 0 {
 			return d.refuse("FreeAddresses of %#x with %d pages still mapped", base, r.mappings)
 		}
-		d.driver.addresses = slices.DeleteFunc(d.driver.addresses, func(other *reservation) bool { return other == r })
+		d.driver.addresses.free(r)
 		d.used.Ranges--
 		return nil
 	})
@@ -138,7 +102,7 @@ func (d *device) ReleasePage(handle gpu.Page) error {
 		if p.mapped > 0 {
 			return d.refuse("ReleasePage of page %d, which is still mapped", handle)
 		}
-		if s := p.unorderedUser(nil, 0, p.size); s != nil {
+		if s := p.uses.unordered(nil, 0, p.size); s != nil {
 			d.violate("page %d was released while work queued on %s uses it", handle, s.name)
 		}
 		d.spend(releaseCost(p.size))
@@ -159,7 +123,7 @@ func (d *device) Map(at gpu.Ptr, size uint64, handle gpu.Page) error {
 		case r == nil || at%granule != 0:
 			return d.refuse("Map at %#x, which is not reserved or not aligned", at)
 		}
-		m := &mapping{at: at, page: p}
+		m := &mapping{at: at, page: p, within: r}
 		for address := at; address < m.end(); address += granule {
 			if d.mappings[address] != nil {
 				return d.refuse("Map at %#x, where a page is mapped already", address)
@@ -176,7 +140,7 @@ func (d *device) Map(at gpu.Ptr, size uint64, handle gpu.Page) error {
 }
 
 func (g *GPU) countMapping(m *mapping, change int) {
-	g.driver.addresses.holding(m.at, m.page.size).mappings += change
+	m.within.mappings += change
 	g.used.Mappings += change
 	m.page.mapped += change
 }
@@ -209,10 +173,8 @@ func (d *device) Unmap(at gpu.Ptr, size uint64) error {
 		if m == nil || m.at != at || m.page.size != size {
 			return d.refuse("Unmap of %#x+%d, which is not one whole mapping", at, size)
 		}
-		for _, use := range m.uses {
-			if !use.seenDone() {
-				d.violate("the page at %#x was unmapped while work queued on %s uses it", at, use.stream.name)
-			}
+		if s := m.users.unordered(nil); s != nil {
+			d.violate("the page at %#x was unmapped while work queued on %s uses it", at, s.name)
 		}
 		d.program.unmapped(m)
 		for address := at; address < m.end(); address += granule {

@@ -55,7 +55,7 @@ func (g *GPU) hostFree() uint64 { return g.card.HostMemory - g.board.usage().Hos
 func (d *Driver) NewProcess() *Driver {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	other := &Driver{clock: d.clock, mu: d.mu}
+	other := &Driver{clock: d.clock, mu: d.mu, addresses: newAddressSpace()}
 	for _, g := range d.gpus {
 		other.gpus = append(other.gpus, newGPU(other, g.ordinal, g.card, g.board))
 	}

@@ -140,8 +140,8 @@ func (p *Program) launch(j *job, now time.Duration) {
 	p.gate.passed += uint64(count)
 
 	s := p.gpu.stream(0)
-	s.idleAt = max(s.idleAt, p.endsAt)
-	latest := use{p.launched, batch{s, s.batch}}
+	s.busyUntil(p.endsAt)
+	latest := use{p.launched, s.queueing()}
 	if len(j.blocks) == 0 {
 		p.memory.useAll(latest)
 		return

@@ -62,7 +62,7 @@ func New(cards ...Card) *Driver {
 	if len(cards) == 0 {
 		cards = []Card{H100()}
 	}
-	d := &Driver{clock: &Clock{}, mu: &sync.Mutex{}}
+	d := &Driver{clock: &Clock{}, mu: &sync.Mutex{}, addresses: newAddressSpace()}
 	for ordinal, card := range cards {
 		card.Name = cmp.Or(card.Name, "Simulated GPU")
 		card.Total = cmp.Or(card.Total, H100().Total)

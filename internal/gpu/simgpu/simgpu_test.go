@@ -43,8 +43,8 @@ func newBench(t testing.TB) *bench {
 }
 
 func (b *bench) must(err error) {
-	b.t.Helper()
 	if err != nil {
+		b.t.Helper() // too slow to call for each step of a benchmark
 		b.t.Fatal(err)
 	}
 }

@@ -1,7 +1,6 @@
 package simgpu
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,80 +9,21 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/gpu"
 )
 
-// A stream's work is numbered in batches: each mark ends one and starts the next.
 type stream struct {
-	index int
-	name  string
-	batch uint64 // the one being queued, from 1
-	seen  uint64 // the last batch that the engine has seen end
-	// after is a vector clock, in order of index: each stream's last batch that new work on this
-	// one runs behind, unless it was seen done. Marks share it, so it is replaced, not changed.
-	after     []batch
+	index     int // in order of creation
+	name      string
+	timeline  *timeline
+	seen      uint64   // the last batch that the engine has seen end, apart from the timeline's
+	after     *history // what new work on it runs behind
 	idleAt    time.Duration
 	capturing bool
 	captures  int // counts each beginning and each end
 	destroyed bool
 }
 
-// A batch is some of one stream's work.
-type batch struct {
-	stream *stream
-	number uint64
-}
-
-func (b batch) seenDone() bool { return b.number <= b.stream.seen }
-
-// precedes reports whether the batch ends before new work on s starts. A nil s is the CPU.
-func (b batch) precedes(s *stream) bool {
-	if b.stream == s || b.seenDone() {
-		return true
-	}
-	if s == nil {
-		return false
-	}
-	at, found := slices.BinarySearchFunc(s.after, b, byStream)
-	return found && b.number <= s.after[at].number
-}
-
-func byStream(a, b batch) int { return cmp.Compare(a.stream.index, b.stream.index) }
-
-// A mark is what an event stands for: a batch, and all that it runs behind.
-type mark struct {
-	batch
-	after  []batch
-	doneAt time.Duration
-}
-
-func (s *stream) mark() mark {
-	s.batch++
-	return mark{batch{s, s.batch - 1}, s.after, s.idleAt}
-}
-
-func (s *stream) waitFor(m mark) {
-	s.idleAt = max(s.idleAt, m.doneAt)
-	if m.precedes(s) {
-		return
-	}
-	after := slices.DeleteFunc(slices.Concat(s.after, m.after, []batch{m.batch}), batch.seenDone)
-	slices.SortFunc(after, func(a, b batch) int { return cmp.Or(byStream(a, b), cmp.Compare(b.number, a.number)) })
-	s.after = slices.CompactFunc(after, func(a, b batch) bool { return a.stream == b.stream })
-}
-
-// see notes that the engine knows the marked work to be done.
-func (g *GPU) see(m mark) {
-	if m.seenDone() {
-		return
-	}
-	m.stream.seen = m.number
-	for _, b := range m.after {
-		b.stream.seen = max(b.stream.seen, b.number)
-	}
-}
-
 func (g *GPU) newStream(name string) *stream {
-	s := &stream{index: len(g.all), name: name, batch: 1}
-	g.all = append(g.all, s)
-	return s
+	g.streamsMade++
+	return &stream{index: g.streamsMade - 1, name: name, timeline: &g.timeline}
 }
 
 // stream finds a stream, which exists from its first mention.
@@ -102,7 +42,7 @@ func (g *GPU) queueable(kind Call, handle gpu.Stream) (*stream, error) {
 	if s.destroyed {
 		return nil, g.refuse("%v on %s, which was destroyed", kind, s.name)
 	}
-	if s.capturing || (handle == 0 && g.capturing > 0) {
+	if s.capturing || (handle == 0 && len(g.capturing) > 0) {
 		return nil, gpu.ErrCapturing
 	}
 	return s, nil
@@ -181,7 +121,7 @@ func (d *device) Zero(at gpu.Ptr, size uint64) (event gpu.Event, err error) {
 
 func (g *GPU) queueOnCopier(took time.Duration) gpu.Event {
 	g.driverTime += took
-	g.copier.idleAt = later(max(g.copier.idleAt, g.driver.clock.Elapsed()), took)
+	g.copier.busyUntil(later(max(g.copier.idleAt, g.driver.clock.Elapsed()), took))
 	return g.newEvent(g.copier)
 }
 
@@ -189,7 +129,7 @@ func (d *device) EventDone(event gpu.Event) (done bool, err error) {
 	err = d.onEvent(EventDone, event, func(m mark) error {
 		d.driverTime += queryEventCost
 		if done = m.doneAt <= d.driver.clock.Elapsed(); done {
-			d.see(m)
+			m.see()
 		}
 		return nil
 	})
@@ -202,7 +142,7 @@ func (d *device) WaitEvent(ctx context.Context, event gpu.Event) error {
 			return ctx.Err()
 		}
 		d.driver.clock.skipTo(m.doneAt)
-		d.see(m)
+		m.see()
 		return nil
 	})
 }
@@ -232,18 +172,16 @@ func (d *device) Synchronize() error {
 		if err := d.breakCapture(Synchronize); err != nil {
 			return err
 		}
-		for _, s := range d.all {
-			d.driver.clock.skipTo(s.idleAt)
-			d.see(s.mark())
-		}
+		d.driver.clock.skipTo(d.timeline.idleAt)
+		d.timeline.see(d.timeline.cut())
 		return nil
 	})
 }
 
 // breakCapture refuses a call that looks at all the context's work, if a stream is being captured.
 func (g *GPU) breakCapture(kind Call) error {
-	if at := slices.IndexFunc(g.all, func(s *stream) bool { return s.capturing }); at >= 0 {
-		return g.refuse("%v broke the capture on %s", kind, g.all[at].name)
+	if len(g.capturing) > 0 {
+		return g.refuse("%v broke the capture on %s", kind, g.capturing[0].name)
 	}
 	return nil
 }
@@ -259,18 +197,22 @@ func (g *GPU) Follow(stream, earlier gpu.Stream) {
 
 // BeginCapture sends a stream's work into a graph. Until EndCapture, events and
 // waits on it and on the default stream get gpu.ErrCapturing.
-func (g *GPU) BeginCapture(stream gpu.Stream) { g.setCapturing(stream, true, 1) }
+func (g *GPU) BeginCapture(stream gpu.Stream) { g.setCapturing(stream, true) }
 
 // EndCapture ends what BeginCapture began.
-func (g *GPU) EndCapture(stream gpu.Stream) { g.setCapturing(stream, false, -1) }
+func (g *GPU) EndCapture(stream gpu.Stream) { g.setCapturing(stream, false) }
 
-func (g *GPU) setCapturing(handle gpu.Stream, capturing bool, change int) {
+func (g *GPU) setCapturing(handle gpu.Stream, capturing bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if s := g.stream(handle); s.capturing != capturing {
 		s.capturing = capturing
 		s.captures++
-		g.capturing += change
+		if capturing {
+			g.capturing = append(g.capturing, s)
+		} else {
+			g.capturing = slices.DeleteFunc(g.capturing, func(other *stream) bool { return other == s })
+		}
 	}
 }
 

@@ -15,7 +15,7 @@ func (d *device) WatchCapture(handle gpu.Stream) (gpu.CaptureWatch, error) {
 	if s := d.stream(handle); s.capturing {
 		return &captureWatch{d.GPU, s, s.captures}, nil
 	}
-	if handle == 0 && d.capturing > 0 {
+	if handle == 0 && len(d.capturing) > 0 {
 		return &captureWatch{gpu: d.GPU}, nil
 	}
 	return nil, nil
@@ -25,7 +25,7 @@ func (w *captureWatch) Over() bool {
 	w.gpu.mu.Lock()
 	defer w.gpu.mu.Unlock()
 	if w.stream == nil {
-		return w.gpu.capturing == 0
+		return len(w.gpu.capturing) == 0
 	}
 	return w.stream.captures != w.capture
 }

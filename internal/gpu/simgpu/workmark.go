@@ -7,25 +7,22 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/gpu"
 )
 
-// A workMark is a mark on every stream of a card and of its peers.
+// A workMark ends a batch on every stream of a card and of its peers.
 type workMark struct {
 	device *device
-	marks  map[*GPU][]mark // nil once closed; guarded by mu
+	marks  map[*timeline]uint64 // nil once closed; guarded by mu
 	doneAt time.Duration
 }
 
 func (d *device) MarkWork() (gpu.WorkMark, error) {
-	w := &workMark{device: d, marks: map[*GPU][]mark{}}
+	w := &workMark{device: d, marks: map[*timeline]uint64{}}
 	err := d.call(MarkWork, func() error {
 		for _, g := range append([]*GPU{d.GPU}, d.peers...) {
 			if err := g.breakCapture(MarkWork); err != nil {
 				return err
 			}
 			g.program.catchUp()
-			for _, s := range g.all {
-				w.marks[g] = append(w.marks[g], s.mark())
-				w.doneAt = max(w.doneAt, s.idleAt)
-			}
+			w.marks[&g.timeline], w.doneAt = g.timeline.cut(), max(w.doneAt, g.timeline.idleAt)
 			d.driverTime += recordEventCost
 		}
 		d.used.Marks++
@@ -50,10 +47,8 @@ func (w *workMark) Wait(ctx context.Context, patience time.Duration) (done bool,
 			clock.skipTo(min(w.doneAt, later(clock.Elapsed(), patience)))
 		}
 		if done = w.doneAt <= clock.Elapsed(); done {
-			for g, marks := range w.marks {
-				for _, m := range marks {
-					g.see(m)
-				}
+			for timeline, number := range w.marks {
+				timeline.see(number)
 			}
 		}
 		return nil
