@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -53,13 +54,28 @@ func torchCap(limit engine.Limit, card simgpu.Card) uint64 {
 	return units.LimitBytes(limit.Bytes, limit.Share, card.Total)
 }
 
+// torchCaps follows a trace's limit steps. The lower of the two kinds holds, as it does for a policy.
+func torchCaps(card simgpu.Card) func(*trace.Step) uint64 {
+	var pool, process uint64
+	return func(step *trace.Step) uint64 {
+		limit := torchCap(step.Limit, card)
+		if step.Kind == trace.SetLimit {
+			pool = limit
+		} else if process = limit; limit != 0 {
+			// PyTorch's cap leaves the context out. A recording says how much that and other libraries took.
+			process -= min(cmp.Or(step.Size, card.Context), limit-1)
+		}
+		return min(cmp.Or(pool, process), cmp.Or(process, pool))
+	}
+}
+
 func runTorch(ctx context.Context, t *trace.Trace, variant torchmodel.Variant, options Options) (*TorchResult, error) {
 	card := SimulatedCard(t, options.Capacity)
 	own := torchOptions(t, variant, card)
 	if options.Limit != nil {
 		own.Limit = torchCap(*options.Limit, card)
 	} else {
-		own.LimitOf = func(step *trace.Step) uint64 { return torchCap(step.Limit, card) }
+		own.LimitOf = torchCaps(card)
 	}
 	var timeline *Timeline
 	if options.Timeline {

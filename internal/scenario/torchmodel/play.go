@@ -29,7 +29,7 @@ type Options struct {
 	Room uint64
 	// Limit is a cap as torch.cuda.set_per_process_memory_fraction sets one, or 0.
 	Limit uint64
-	// LimitOf gives the cap of a limit step. Nil ignores those steps.
+	// LimitOf gives the cap after a limit step of either kind. Nil ignores those steps.
 	LimitOf func(*trace.Step) uint64
 	// Skip, if given, leaves out the requests for which it is true.
 	Skip func(*trace.Step) bool
@@ -145,7 +145,7 @@ func (p *player) play(step *trace.Step) {
 		p.captures--
 	case trace.ReleaseGraph:
 		p.memory.releaseGraph(step.Graph)
-	case trace.SetLimit:
+	case trace.SetLimit, trace.SetProcessLimit:
 		if p.LimitOf != nil {
 			p.memory.limit = p.LimitOf(step)
 		}
