@@ -74,7 +74,10 @@ func open(args *settings.Arguments, gated bool) error {
 	case chosen == nil:
 		err = join(pool, given, wanted)
 	default:
-		return conflict(chosen.Differences(wanted))
+		wanted.ProcessLimit = chosen.ProcessLimit // another is no conflict, since the lowest holds
+		if err = conflict(chosen.Differences(wanted)); err == nil {
+			err = pool.LowerProcessLimit(given.ProcessLimit)
+		}
 	}
 	if err == nil && args != nil {
 		chosen = &wanted
@@ -99,10 +102,9 @@ func join(pool *embedding.Pool, given settings.Arguments, wanted settings.Settin
 	if err := conflict(have.Differences(fixed)); err != nil {
 		return err
 	}
-	if given.ProcessLimit != nil { // first, so that a new policy's floor is taken under it
-		if err := pool.LowerProcessLimit(wanted.ProcessLimit); err != nil {
-			return err
-		}
+	// First, so that a new policy's floor is taken under it. Not wanted's, which has the variable that an operator may have overruled.
+	if err := pool.LowerProcessLimit(given.ProcessLimit); err != nil {
+		return err
 	}
 	named := given.Policy != "" || given.Module != nil || len(given.Set) > 0
 	running := have.Policy.Value == wanted.Policy.Value && maps.Equal(have.PolicySettings(), wanted.PolicySettings())

@@ -53,11 +53,19 @@ func describeLimit(_ int, device control.Device) string {
 	if device.Limit == 0 {
 		return "no limit; " + heldAndLive(device)
 	}
-	text := "limit " + units.Size(device.Limit)
+	text := "limit " + limitSize(device.Limit, "")
 	if device.ProcessLimit != 0 {
 		text += fmt.Sprintf(", process limit %s with %s in use", units.Size(device.ProcessLimit), processSize(device))
 	}
 	return text + "; " + heldAndLive(device) + overLimit(device)
+}
+
+// limitSize words a pool's limit. Zero means none, so the stats give one byte where a process limit leaves nothing.
+func limitSize(bytes uint64, none string) string {
+	if bytes == 1 {
+		return units.Size(0)
+	}
+	return sizeOr(bytes, none)
 }
 
 func processSize(device control.Device) string {

@@ -57,7 +57,7 @@ func (t psTenant) row() psRow {
 	if d := t.device; d != nil {
 		row = psRow{
 			"GPU": fmt.Sprint(d.Device), "POLICY": d.Policy, "STATE": stateCell(*d), "LIVE": units.Size(d.Live), "HELD": units.Size(d.Held),
-			"HOST": sizeOr(d.Host, blankCell), "LIMIT": sizeOr(d.Limit, blankCell), "FAULTS": fmt.Sprint(d.PolicyFaults), "COMMAND": t.pool.Command,
+			"HOST": sizeOr(d.Host, blankCell), "LIMIT": limitSize(d.Limit, blankCell), "FAULTS": fmt.Sprint(d.PolicyFaults), "COMMAND": t.pool.Command,
 		}
 		if d.State == "waiting" && t.member != nil && t.member.State == d.State { // only the arbiter times a wait
 			row["STATE"] = memberState(*t.member)

@@ -132,10 +132,10 @@ func (t *statusText) memory(d control.Device, member bool) {
 	if d.Shadowed > 0 {
 		t.row("shadowed", units.Size(d.Shadowed), "has a copy on the host too")
 	}
-	t.row("limit", sizeOr(d.Limit, "none"), "the policy's ceiling: "+sizeOr(d.Ceiling, "none"))
+	t.row("limit", limitSize(d.Limit, "none"), "the policy's ceiling: "+sizeOr(d.Ceiling, "none"))
 	if d.ProcessLimit > 0 {
 		t.row("process limit", units.Size(d.ProcessLimit), fmt.Sprintf("%s in use, with the context and other libraries; it leaves the pool %s",
-			processSize(d), units.Size(d.Limits["process"])))
+			processSize(d), limitSize(d.Limits["process"], "")))
 	}
 	if d.Shared {
 		t.row("grant", units.Size(d.Granted), "see `gpupolicy status arbiter`")

@@ -7,12 +7,15 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/ops/settings"
 )
 
-// LowerProcessLimit is all that the program may do to its process limit.
-func (p *Pool) LowerProcessLimit(asked settings.Value[engine.Limit]) error {
+// LowerProcessLimit is all that the program may do to its process limit. Nil asks for nothing.
+func (p *Pool) LowerProcessLimit(asked *engine.Limit) error {
+	if asked == nil {
+		return nil
+	}
 	p.limiting.Lock()
 	defer p.limiting.Unlock()
 	have := p.Settings().ProcessLimit
-	if lowered := settings.Lowered(have, asked); lowered != have {
+	if lowered := settings.Lowered(have, settings.Value[engine.Limit]{Value: *asked, From: settings.FromArgument}); lowered != have {
 		return p.applyProcessLimit(lowered)
 	}
 	return nil

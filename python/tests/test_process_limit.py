@@ -111,6 +111,29 @@ def test_the_program_can_lower_it_but_not_lift_it(fake_env: dict[str, str]) -> N
     assert job(fake_env, lower, run="--process-limit 2GiB")["process_limit_bytes"] == GiB
 
 
+def test_a_later_install_lowers_it_again(fake_env: dict[str, str]) -> None:
+    got = job(fake_env, "for size in '3GiB', '2GiB', '4GiB': gpupolicy.install(process_limit=size)\nfill(); report()")
+    assert got["process_limit_bytes"] == 2 * GiB >= got["whole"]
+    assert got["stderr"].count("stays at 2GiB") == 1
+
+
+def test_lowering_what_an_operator_raised_does_not_bring_the_first_limit_back(fake_env: dict[str, str]) -> None:
+    body = f"""
+        fill()
+        subprocess.run([{str(COMMAND)!r}, "limit", str(os.getpid()), "8GiB", "--process"], check=True)
+        gpupolicy.install(process_limit="6GiB")
+        report()
+    """
+    got = job(fake_env, body, run="--process-limit 2GiB")
+    assert got["process_limit_bytes"] == 6 * GiB and "stays at" not in got["stderr"]
+
+
+def test_a_limit_below_the_context_leaves_the_pool_nothing(fake_env: dict[str, str]) -> None:
+    body = f"fill(); report(status=subprocess.check_output([{str(COMMAND)!r}, 'status', str(os.getpid())], text=True))"
+    got = job(fake_env, body, run="--process-limit 256MiB")
+    assert got["held_bytes"] == 0 and "leaves the pool 0 B" in got["status"] and " 1 B" not in got["status"]
+
+
 def test_an_operator_changes_it_and_the_recording_replays_that(fake_env: dict[str, str], tmp_path: Path) -> None:
     recording = tmp_path / "job.scenario"
     body = f"""
