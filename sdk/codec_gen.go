@@ -130,16 +130,17 @@ type rawPlan struct {
 	Margin      uint64
 	Shortlist   Shortlist
 	pad68       [4]byte
+	Homes       uint64
 }
 
 func (v *Plan) put(out unsafe.Pointer, at uint32) {
 	raw := (*rawPlan)(unsafe.Add(out, at))
-	raw.size = 72
+	raw.size = 80
 	raw.pad4 = [4]byte{}
 	raw.pad52 = [4]byte{}
 	raw.pad68 = [4]byte{}
 	if at == 0 {
-		replyEnd = 72
+		replyEnd = 80
 	}
 	raw.Floor = v.Floor
 	raw.Ceiling = v.Ceiling
@@ -151,6 +152,7 @@ func (v *Plan) put(out unsafe.Pointer, at uint32) {
 	}
 	raw.Margin = v.Margin
 	raw.Shortlist = v.Shortlist
+	raw.Homes = v.Homes
 }
 
 type rawRule struct {
@@ -211,24 +213,28 @@ func (v *Request) get(in unsafe.Pointer, at uint32) {
 }
 
 type rawGrowth struct {
-	size   uint32
-	pad4   [4]byte
-	Move   uint64
-	Create uint64
-	Host   uint64
-	Refuse bool
-	pad33  [7]byte
+	size     uint32
+	pad4     [4]byte
+	Move     uint64
+	Create   uint64
+	Host     uint64
+	Refuse   bool
+	pad33    [7]byte
+	PageSize uint64
+	Wait     time.Duration
 }
 
 func (v *Growth) put(out unsafe.Pointer, at uint32) {
 	raw := (*rawGrowth)(unsafe.Add(out, at))
-	raw.size = 40
+	raw.size = 56
 	raw.pad4 = [4]byte{}
 	raw.pad33 = [7]byte{}
 	raw.Move = v.Move
 	raw.Create = v.Create
 	raw.Host = v.Host
 	raw.Refuse = v.Refuse
+	raw.PageSize = v.PageSize
+	raw.Wait = v.Wait
 }
 
 type rawEviction struct {

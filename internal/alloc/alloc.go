@@ -54,31 +54,28 @@ func (p *pool) bind(r *Request, b *binding) (err error) {
 		return err
 	}
 	b.size = b.account.round(r.Size)
-	class := sizeClass(bit(b.size > smallBlock))
 	switch {
 	case r.Graph != 0:
 		if r.Evictable {
 			return errEvictableInGraph
 		}
-		b.arena = p.ranges.graphOf(r.Graph).arenas[class]
+		b.arena = p.ranges.graphHome(r.Graph, b.size)
 	case r.Evictable:
 		// Large pages are cheaper to move, but must not waste more than an eighth.
-		if large.times(large.pages(b.size))-b.size > b.size/8 {
-			class = small
-		}
-		b.arena, b.size = p.ranges.evictable[class], class.times(class.pages(b.size))
+		b.arena = p.ranges.evictable[bit(large.roundUp(b.size)-b.size <= b.size/8)]
+		b.size = b.arena.least.roundUp(b.size)
 	default:
-		b.arena = p.ranges.plain[class]
+		b.arena = p.ranges.homeOf(b.size)
 	}
 	return nil
 }
 
-// takeCached is the fast path: free memory that needs no wait, or else another stream's, through borrow.
+// takeCached is the fast path: free memory that needs no wait, or else whatever borrow finds.
 func (p *pool) takeCached(r *Request, b *binding) *span {
 	if b.account.placement >= wire.PlaceHost || b.account.overspent(r.Size) != nil {
 		return nil
 	}
-	s := preferred(b.arena.ownIndex(b.lane).fit(b.size), b.arena.idle.fit(b.size))
+	s := b.arena.fitFor(b.lane, b.size)
 	if s == nil {
 		return p.borrow(r, b)
 	}
@@ -90,12 +87,14 @@ func (p *pool) commit(s *span, r *Request, b *binding) Block {
 	p.sequence++
 	s.kind, s.asked, s.account, s.lane = liveSpan, r.Size, b.account, b.lane
 	s.born, s.bornAt, s.used, s.usedAt = p.sequence, p.now, p.sequence, p.now
-	slots := s.slots()
-	for i := range slots {
-		if slots[i].users++; slots[i].users == 1 {
-			p.pages.countFree(b.arena, slots[i].where, -1)
+	in := s.region
+	for i, end := in.slotOf(s.addr), in.slotsBelow(s.end()); i < end; {
+		sl := &in.slots[i]
+		if sl.users++; sl.users == 1 {
+			p.pages.countTaken(in.arena, sl)
 		}
-		s.spilled = s.spilled || slots[i].where == OnHost
+		s.spilled = s.spilled || sl.where == OnHost
+		i += 1 + int(sl.reach)
 	}
 	if s.spilled {
 		p.recountHost(s)
@@ -133,7 +132,7 @@ func (e *Engine) Free(b Block, stream Stream) error {
 		p.mu.Unlock()
 		return nil
 	}
-	if p.over && p.pages.counts[OnDevice].cachedBytes() > 0 {
+	if p.over && p.pages.counts[OnDevice].cached > 0 {
 		p.catchUp()
 	}
 	p.unlock()
@@ -172,11 +171,16 @@ func (p *pool) free(s *span, l *lane) {
 // vacate makes a free span of a block that has its fence and is out of the table.
 func (p *pool) vacate(s *span) {
 	p.census.noteFree(s)
-	a, slots := s.region.arena, s.slots()
-	for i := range slots {
-		if slots[i].users--; slots[i].users == 0 && slots[i].page != nil {
-			p.pages.countFree(a, slots[i].where, 1)
+	in := s.region
+	for i, end := in.slotOf(s.addr), in.slotsBelow(s.end()); i < end; {
+		sl := &in.slots[i]
+		next := i + 1 + int(sl.reach)
+		if sl.users--; sl.users == 0 && sl.page != nil {
+			p.pages.countFree(in.arena, sl)
+		} else if sl.users == 0 {
+			in.clearPage(i) // it was discarded
 		}
+		i = next
 	}
 	s.account.gaveBack(s.asked)
 	p.live -= s.asked

@@ -150,10 +150,10 @@ func TestRulesHoldWithAFullCache(t *testing.T) {
 	equal(t, "the shortfall", refusal.Short, 10*MiB)
 	r.must(r.Free(first, 0))
 	equal(t, "the part on the host", r.onHost(r.alloc(alloc.Request{Size: 30 * MiB, Client: "a", Tag: "optimizer"})), 30*MiB)
-	rounded := r.alloc(alloc.Request{Size: 5 * MiB, Tag: "rounded"})
-	equal(t, "the rounded size", uint64(r.bytes(2*MiB).Ptr-rounded.Ptr), 8*MiB)
+	rounded := r.alloc(alloc.Request{Size: 20 * MiB, Tag: "rounded"})
+	equal(t, "the rounded size", uint64(r.bytes(10*MiB).Ptr-rounded.Ptr), 32*MiB)
 	equal(t, "questions so far", asked, 0)
-	equal(t, "the cause", r.refused(alloc.Request{Size: 2 * MiB, Tag: "asked"}).RefusedBy, "policy")
+	equal(t, "the cause", r.refused(alloc.Request{Size: 10 * MiB, Tag: "asked"}).RefusedBy, "policy")
 	equal(t, "client b", r.stats().Clients["b"], alloc.Usage{Live: 80 * MiB, PeakLive: 80 * MiB})
 }
 
@@ -215,7 +215,7 @@ func TestAStreamIsNotTouchedAfterStreamDone(t *testing.T) {
 	b := r.bytes(MiB)
 	r.must(r.RecordStream(b, 7))
 	for stream := range alloc.Stream(100) { // enough to have idle streams forgotten
-		r.must(r.Free(r.alloc(alloc.Request{Size: KiB, Stream: 100 + stream}), 100+stream))
+		r.must(r.Free(r.alloc(alloc.Request{Size: 256 * KiB, Stream: 100 + stream}), 100+stream))
 	}
 	r.gpu.Work(7, b.Ptr, b.Size, time.Second)
 	r.must(r.StreamDone(0, 7))

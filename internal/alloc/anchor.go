@@ -73,8 +73,8 @@ func (p *pool) bringBackToAnchor(ctx context.Context, s *span) error {
 	}
 	if err == nil {
 		err = p.whileStill(ctx, func() (err error) {
-			if class := s.region.arena.class; s.born == born {
-				whole := run{span: s, region: s.region, lo: class.down(s.addr), hi: class.up(s.end())}
+			if s.born == born {
+				whole := run{span: s, region: s.region, lo: s.region.pageDown(s.addr), hi: s.region.pageUp(s.end())}
 				_, err = p.carryOut(move{runs: []run{whole}, to: OnDevice})
 			}
 			return err

@@ -1,136 +1,38 @@
 package alloc
 
-import (
-	"github.com/gpupolicy/gpupolicy/internal/base/units"
-)
+import "slices"
 
-const (
-	alignment = 512
-	// largePage trades waste at block edges against driver time: mapping costs
-	// about 47 µs a page on an H100, whatever the page's size.
-	largePage = 16 * units.MiB
-	// smallPage is the driver's granularity.
-	smallPage = 2 * units.MiB
-	// smallBlock is the largest block on small pages, where it cannot pin a large one.
-	smallBlock = 1 * units.MiB
-)
-
-// A sizeClass is one of the two page sizes.
-type sizeClass uint8
-
-const (
-	small sizeClass = iota
-	large
-)
-
-var sizeClasses = [...]sizeClass{large, small}
-
-func (c sizeClass) other() sizeClass { return 1 - c }
-
-func (c sizeClass) shift() uint { return 21 + 3*uint(c&1) }
-
-func (c sizeClass) bytes() uint64 { return 1 << c.shift() }
-
-// pages is how many it takes to hold size bytes.
-func (c sizeClass) pages(size uint64) int {
-	return int(size>>c.shift()) + int(min(size&(c.bytes()-1), 1))
-}
-
-func (c sizeClass) times(pages int) uint64 { return uint64(pages) << c.shift() }
-
-func (c sizeClass) down(addr Ptr) Ptr { return addr &^ Ptr(c.bytes()-1) }
-
-func (c sizeClass) up(addr Ptr) Ptr { return c.down(addr + Ptr(c.bytes()-1)) }
+const alignment = 512
 
 // An arena is the address space of the blocks that may share pages.
 type arena struct {
-	class     sizeClass
-	evictable bool   // its blocks are whole pages
-	graph     *graph // nil for ordinary memory
+	least, most sizeClass // of its pages
+	evictable   bool      // its blocks are whole pages
+	graph       *graph    // nil for ordinary memory
+	// smaller is the home of the next smaller blocks, whose free memory this one's may use too. It may be nil.
+	smaller *arena
+	// ownEdges gives a new page that two blocks will share the smallest size, so that neither pins much of the other's.
+	ownEdges bool
 	// reserved is set while a graph may still use the arena's free pages, which
 	// then do not count as the pool's cache.
 	reserved   bool
+	position   int  // in ranges.reserved, while it is
+	unsettled  bool // it is in ranges.unsettled
 	regions    []*region
 	nextRegion uint64
 
 	// The free spans over device pages are filed by which streams can use them without a wait.
-	idle      *index   // any stream
-	byLane    []*index // one stream, by lane.position
-	laneCount int      // the indexes in byLane
-	mixed     *index   // none
-	onHost    *index
-	holes     *index
+	// An index is large, so those that a graph may never need are nil until then.
+	idle   *index   // any stream
+	byLane []*index // one stream, by lane.position
+	seated []*lane  // the lanes that have an index in byLane
+	mixed  *index   // none
+	onHost *index
+	holes  *index
 
-	freePages [2]int // mapped pages with no live block, by Location
+	free [2]uint64 // the bytes of mapped pages with no live block, by Location
 	// nextWideSearch is the count of allocations at which a search may look at very small spans again.
 	nextWideSearch uint64
-}
-
-// A region is one reservation of addresses.
-type region struct {
-	arena *arena
-	base  Ptr
-	size  uint64
-	first *span
-	slots []slot // up to the highest page ever mapped
-}
-
-// A slot is the page table entry of one page-sized range of addresses.
-type slot struct {
-	page   *page  // nil where nothing is mapped
-	users  uint16 // the live blocks on it, and the mover while it has a claim
-	state  pageState
-	where  Location
-	stale  bool // the page now belongs elsewhere
-	paused bool // Pause moved it, so Resume brings it back
-	absent bool // the page is not mapped yet, which only a shut gate allows
-}
-
-func (r *region) slotOf(addr Ptr) int { return int(uint64(addr-r.base) >> r.arena.class.shift()) }
-
-func (r *region) addrOf(slot int) Ptr { return r.base + Ptr(r.arena.class.times(slot)) }
-
-// between is the slots that the range touches. They must exist.
-func (r *region) between(lo, hi Ptr) []slot {
-	shift := r.arena.class.shift()
-	return r.slots[(lo-r.base)>>shift : (hi-1-r.base)>>shift+1]
-}
-
-func (r *region) extendTo(hi Ptr) {
-	if missing := r.slotOf(hi-1) + 1 - len(r.slots); missing > 0 {
-		r.slots = append(r.slots, make([]slot, missing)...)
-	}
-}
-
-func (r *region) kindAt(i int) spanKind {
-	switch {
-	case i >= len(r.slots) || (r.slots[i].page == nil && r.slots[i].users == 0):
-		return holeSpan
-	case r.slots[i].stale:
-		return staleSpan
-	case r.slots[i].state != settled || r.slots[i].page == nil:
-		return frozenSpan
-	}
-	return freeKind(r.slots[i].where)
-}
-
-func freeKind(where Location) spanKind {
-	if where == OnHost {
-		return hostSpan
-	}
-	return deviceSpan
-}
-
-// backing says what lies under addr, and for how much of size it stays the same.
-func (r *region) backing(addr Ptr, size uint64) (spanKind, uint64) {
-	first, last := r.slotOf(addr), r.slotOf(addr+Ptr(size)-1)
-	kind := r.kindAt(first)
-	for i := first + 1; i <= min(last, len(r.slots)); i++ {
-		if r.kindAt(i) != kind {
-			return kind, uint64(r.addrOf(i) - addr)
-		}
-	}
-	return kind, size
 }
 
 // ownIndex holds the spans that only this lane can use without a wait. It may be nil.
@@ -141,34 +43,66 @@ func (a *arena) ownIndex(l *lane) *index {
 	return nil
 }
 
+// fitFor is a free span of at least size that a lane can use without a wait, or nil.
+func (a *arena) fitFor(l *lane, size uint64) *span {
+	return preferred(a.ownIndex(l).fit(size), a.idle.fit(size))
+}
+
 func (a *arena) indexFor(s *span) *index {
 	switch {
 	case s.kind == holeSpan:
 		return a.holes
 	case s.kind == hostSpan:
-		return a.onHost
+		return made(&a.onHost)
 	case len(s.fence) == 0:
-		return a.idle
+		return made(&a.idle)
 	case len(s.fence) > 1:
-		return a.mixed
+		return made(&a.mixed)
 	}
 	l := s.fence[0].lane
 	if x := a.ownIndex(l); x != nil {
 		return x
 	}
+	switch x := a.seat(l); {
+	case x != nil:
+		return x
+	case !s.fence.passed():
+		return made(&a.mixed)
+	}
+	s.fence = s.fence[:0]
+	return made(&a.idle)
+}
+
+// maxSeats bounds the indexes that a search goes through, however many streams there are.
+const maxSeats = 48
+
+// seat gives a lane an index, unless as many others as may have one are using theirs.
+func (a *arena) seat(l *lane) (x *index) {
 	if l.position == unlisted {
-		if !s.fence.passed() {
-			return a.mixed
-		}
-		s.fence = s.fence[:0]
-		return a.idle
+		return nil
 	}
-	for len(a.byLane) <= l.position {
-		a.byLane = append(a.byLane, nil)
+	if len(a.seated) < maxSeats {
+		x = newIndex()
+	} else if i := slices.IndexFunc(a.seated, func(other *lane) bool { return a.ownIndex(other).empty() }); i >= 0 {
+		x = a.unseat(a.seated[i])
+	} else {
+		return nil
 	}
-	a.byLane[l.position] = newIndex()
-	a.laneCount++
-	return a.byLane[l.position]
+	a.byLane = append(a.byLane, make([]*index, max(0, l.position+1-len(a.byLane)))...)
+	a.byLane[l.position], a.seated = x, append(a.seated, l)
+	if l.seats == nil {
+		l.seats = map[*arena]struct{}{}
+	}
+	l.seats[a] = struct{}{}
+	return x
+}
+
+// unseat takes a lane's index away, and returns it.
+func (a *arena) unseat(l *lane) *index {
+	x := a.byLane[l.position]
+	a.byLane[l.position], a.seated = nil, slices.DeleteFunc(a.seated, func(other *lane) bool { return other == l })
+	delete(l.seats, a)
+	return x
 }
 
 // mergeable says whether neighbours from these indexes become one span. Idle
@@ -177,7 +111,7 @@ func (a *arena) mergeable(x, y *index) bool {
 	if x == y {
 		return x != a.mixed
 	}
-	if a.laneCount != 1 || (x != a.idle && y != a.idle) {
+	if len(a.seated) != 1 || (x != a.idle && y != a.idle) {
 		return false
 	}
 	other := a.busier(x, y)
@@ -199,10 +133,8 @@ func (a *arena) eachIndex(where Location, visit func(*index)) {
 		return
 	}
 	visit(a.idle)
-	for _, x := range a.byLane {
-		if x != nil {
-			visit(x)
-		}
+	for _, l := range a.seated {
+		visit(a.byLane[l.position])
 	}
 	visit(a.mixed)
 }

@@ -44,8 +44,7 @@ func (p *pool) awaitGrant(ctx context.Context, r *request, lacks *shortfall) (st
 		return false, nil
 	}
 	if q.ask == 0 {
-		class := r.arena.class
-		bytes := class.times(class.pages(r.size) + 1) // a block may straddle one page more
+		bytes := r.mostPages()
 		if p.ownCacheWouldDo(r, lacks, bytes) {
 			return false, nil
 		}
@@ -81,7 +80,7 @@ func (p *pool) awaitGrant(ctx context.Context, r *request, lacks *shortfall) (st
 func (p *pool) ownCacheWouldDo(r *request, lacks *shortfall, bytes uint64) bool {
 	most, _ := p.budget.allowance()
 	counts := &p.pages.counts[OnDevice]
-	untried := (!r.useCache && counts.cachedBytes() > 0) || (!r.mayWait && counts.draining > 0)
+	untried := (!r.useCache && counts.cached > 0) || (!r.mayWait && counts.draining > 0)
 	return lacks.where == OnDevice && untried && counts.inUse()+bytes <= most
 }
 

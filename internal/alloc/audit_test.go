@@ -37,7 +37,7 @@ type audit struct {
 	blocks, stale, frozen, filed int
 	maps                         map[*page]int
 	owned                        map[*page]bool
-	cached                       [2][2]uint64
+	cached                       [2]uint64
 }
 
 func (a *audit) check(ok bool, format string, args ...any) {
@@ -52,18 +52,18 @@ func (p *pool) audit() error {
 	a.check(p.pages.counts[OnDevice].promised+p.pages.counts[OnHost].promised == 0, "pages are promised")
 	a.check(len(p.ranges.loose) == 0, "%d spans are loose", len(p.ranges.loose))
 	indexed := 0
-	for _, arena := range p.ranges.arenas {
-		var free [2]int
+	for _, arena := range p.ranges.allArenas() {
+		var free [2]uint64
 		for _, r := range arena.regions {
 			a.region(p, r, &free)
 		}
-		a.check(free == arena.freePages, "an arena counts %v free pages and has %v", arena.freePages, free)
+		a.check(free == arena.free, "an arena counts %v free pages and has %v", arena.free, free)
 		count := func(x *index) { x.each(0, func(*span) { indexed++ }) }
 		count(arena.holes)
 		for where := OnDevice; where <= OnHost; where++ {
 			arena.eachIndex(where, count)
 			if !arena.reserved {
-				a.cached[where][arena.class] += arena.class.times(free[where])
+				a.cached[where] += free[where]
 			}
 		}
 	}
@@ -82,12 +82,13 @@ func (p *pool) audit() error {
 	return errors.Join(a.errs...)
 }
 
-func (a *audit) region(p *pool, r *region, free *[2]int) {
+func (a *audit) region(p *pool, r *region, free *[2]uint64) {
 	users := make([]uint16, len(r.slots))
 	at := r.base
 	for s := r.first; s != nil; s = s.next {
 		a.check(s.addr == at && s.size > 0 && (s.next == nil || s.next.prev == s), "the spans break at %#x", at)
 		at = s.end()
+		a.check(r.spanAt(s.addr) == s && r.spanAt(at-1) == s, "span %#x cannot be found", s.addr)
 		switch s.kind {
 		case liveSpan:
 			a.blocks++
@@ -95,7 +96,7 @@ func (a *audit) region(p *pool, r *region, free *[2]int) {
 			a.host += s.host
 			_, found := p.ranges.blocks.find(s.addr)
 			a.check(found == s && s.index == nil && !s.moving && s.asked <= s.size, "block %#x is misfiled", s.addr)
-			for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
+			for i := range s.slots() {
 				users[i]++
 				a.check((r.slots[i].page != nil || s.marks&discarded != 0) && !r.slots[i].stale, "block %#x lacks a page", s.addr)
 				a.check(!r.slots[i].absent || p.latch.held, "block %#x is unmapped with the gate open", s.addr)
@@ -104,7 +105,8 @@ func (a *audit) region(p *pool, r *region, free *[2]int) {
 			a.stale++
 		case frozenSpan:
 			a.frozen++
-			a.check(s.slots()[0].page == nil && s.slots()[0].users > 0, "free span %#x is frozen for no reason", s.addr)
+			under := r.slots[r.slotOf(s.addr)]
+			a.check(under.page == nil && under.users > 0, "free span %#x is frozen for no reason", s.addr)
 		default:
 			a.filed++
 			kind, size := r.backing(s.addr, s.size)
@@ -114,15 +116,20 @@ func (a *audit) region(p *pool, r *region, free *[2]int) {
 	a.check(at == r.base+Ptr(r.size), "the spans end at %#x", at)
 	for i, sl := range r.slots {
 		a.check(sl.users == users[i] && sl.state == settled, "page %#x counts %d users and has %d", r.addrOf(i), sl.users, users[i])
+		for back := 1; back <= int(sl.reach); back++ {
+			a.check(r.slots[i+back] == slot{reach: int8(-back)}, "page %#x overlaps another", r.addrOf(i))
+		}
 		if sl.page == nil {
+			a.check(sl.reach == 0 || sl.users > 0 || r.after(r.slotOf(r.addrOf(i))) > i && sl.reach < 0, "slot %#x is left over", r.addrOf(i))
 			continue
 		}
+		a.check(sl.class() == sl.page.class && sl.class() >= r.arena.least && sl.class() <= r.arena.most, "page %#x has the wrong size", r.addrOf(i))
 		if a.maps[sl.page]++; sl.stale {
 			continue
 		}
 		a.own(sl.page)
 		if sl.users == 0 {
-			free[sl.where]++
+			free[sl.where] += sl.class().bytes()
 		}
 	}
 }
@@ -144,7 +151,7 @@ func (a *audit) pages(p *pool) {
 		for _, class := range sizeClasses {
 			for _, pg := range p.pages.counts[where].spare[class] {
 				a.own(pg)
-				a.cached[where][class] += class.bytes()
+				a.cached[where] += class.bytes()
 			}
 		}
 	}

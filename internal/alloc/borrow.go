@@ -1,20 +1,43 @@
 package alloc
 
-// borrow takes a span that other streams freed, behind a wait on the GPU. It
-// calls the driver for those streams alone, where the slow path would poll them
-// all. It returns nil if anything stands in the way.
+// leastLodging is the least free span in which a block lies outside its home. Less than
+// that is where the home is growing, and the block would end up between two smaller ones.
+const leastLodging = 2 * smallPage
+
+// borrow looks beyond the request's own free memory: in the homes of smaller blocks, and at what other streams
+// freed. It returns nil if anything stands in the way.
 func (p *pool) borrow(r *Request, b *binding) *span {
+	// Smaller blocks fill a span from below, so from the top this one keeps clear of them.
+	for a := b.arena.smaller; a != nil; a = a.smaller {
+		if s := a.fitFor(b.lane, max(b.size, leastLodging)); s != nil {
+			return p.ranges.carveTop(s, b.size)
+		}
+	}
 	if b.arena.graph != nil || !p.quiet.mayRecord() {
 		return nil
 	}
+	if s := p.behindOthers(r, b.lane, b.arena, b.size); s != nil {
+		return p.ranges.carve(s, b.size)
+	}
+	for a := b.arena.smaller; a != nil; a = a.smaller {
+		if s := p.behindOthers(r, b.lane, a, max(b.size, leastLodging)); s != nil {
+			return p.ranges.carveTop(s, b.size)
+		}
+	}
+	return nil
+}
+
+// behindOthers finds a span that other streams freed, and has the request's stream wait for them on
+// the GPU. It calls the driver for those streams alone, where the slow path would poll them all.
+func (p *pool) behindOthers(r *Request, own *lane, a *arena, size uint64) *span {
 	var best *span
 	bestCost := 0
-	b.arena.eachIndex(OnDevice, func(x *index) {
-		s := x.fit(b.size)
+	a.eachIndex(OnDevice, func(x *index) {
+		s := x.fit(size)
 		if s == nil {
 			return
 		}
-		if cost, ok := s.fence.costTo(b.lane); ok && (best == nil || cost < bestCost || (cost == bestCost && s.size < best.size)) {
+		if cost, ok := s.fence.costTo(own); ok && (best == nil || cost < bestCost || (cost == bestCost && s.size < best.size)) {
 			best, bestCost = s, cost
 		}
 	})
@@ -22,7 +45,7 @@ func (p *pool) borrow(r *Request, b *binding) *span {
 		return nil
 	}
 	for _, m := range best.fence {
-		if m.lane == b.lane {
+		if m.lane == own {
 			continue
 		}
 		if !m.passed() && m.event() == nil {
@@ -32,7 +55,7 @@ func (p *pool) borrow(r *Request, b *binding) *span {
 			return nil
 		}
 	}
-	return p.ranges.carve(best, b.size)
+	return best
 }
 
 // costTo ranks what it takes to put own behind a fence: nothing, a wait for old

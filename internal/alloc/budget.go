@@ -122,19 +122,23 @@ func (b *budget) excess() uint64 {
 }
 
 // room is how much more the pool may create, below zero if it holds too much, and what bounds it.
-func (b *budget) room(where Location) (int64, wire.Cause) {
+func (b *budget) room(where Location) (int64, wire.Cause) { return b.roomInTrade(where, 0) }
+
+// roomInTrade is room for a pool that held heldBefore until it gave up pages for others.
+// It may take as much again even inside the margin, where a release would otherwise gain it nothing.
+func (b *budget) roomInTrade(where Location, heldBefore uint64) (int64, wire.Cause) {
 	if where == OnHost {
 		return min(int64(b.hostSpare()), int64(b.hostCap())-int64(b.pages.pinned.bytes()), b.hostGrantLeft()), wire.CauseHost
 	}
 	most, cause := b.allowance()
 	counts := &b.pages.counts[OnDevice]
 	room := int64(most) - int64(counts.held+counts.promised)
-	spared := counts.promised
+	free := above(b.cardFree(), counts.promised)
 	if !b.marginLifted && !b.grant.given { // an arbiter leaves the margin out of its grants
-		spared += b.margin
+		free = max(above(free, b.margin), min(free, above(heldBefore, counts.held+counts.promised)))
 	}
-	if free := int64(above(b.cardFree(), spared)); free < room {
-		return free, wire.CauseCard
+	if int64(free) < room {
+		return int64(free), wire.CauseCard
 	}
 	return room, cause
 }

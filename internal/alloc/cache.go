@@ -36,41 +36,39 @@ func (p *pool) orderCached(purpose wire.Purpose, runs []run, need uint64, forced
 
 // A release says how much cache to give back.
 type release struct {
-	where   Location
-	size    uint64
-	classes []sizeClass
+	where Location
+	size  uint64
+	// keeps says which page sizes stay in any case. It may be nil.
+	keeps func(sizeClass) bool
 	// atLeast rounds size up to pages, not down.
 	atLeast bool
 	// forced also takes what the policy would spare.
 	forced bool
 }
 
+// wantsMore reports whether any page could still count towards it.
+func (r *release) wantsMore() bool { return r.size >= smallPage || (r.atLeast && r.size > 0) }
+
+// takes counts a page towards the release, unless it should stay.
+func (r *release) takes(class sizeClass) bool {
+	if r.size == 0 || (r.size < class.bytes() && !r.atLeast) || (r.keeps != nil && r.keeps(class)) {
+		return false
+	}
+	r.size = above(r.size, class.bytes())
+	return true
+}
+
 // releaseCache gives cached pages back to the driver: at once, or when the work queued on them is done.
 func (p *pool) releaseCache(what release) {
-	left := what.size
-	pagesWanted := func(class sizeClass) int {
-		if what.atLeast {
-			return class.pages(left)
-		}
-		return int(left >> class.shift())
-	}
-	doom := func(class sizeClass, pages []*page) {
-		left = above(left, class.times(len(pages)))
-		p.pages.doom(pages...)
-	}
+	p.pages.doom(p.pages.takeChosenSpare(what.where, what.takes)...)
 	var runs []run
-	for _, class := range what.classes {
-		doom(class, p.pages.takeSpare(nil, what.where, class, pagesWanted(class)))
+	if what.wantsMore() {
+		runs = p.ranges.cachedRuns(what.where, anyFence)
 	}
-	for _, class := range what.classes {
-		if pagesWanted(class) > 0 {
-			runs = p.ranges.cachedRuns(runs, what.where, class, anyFence)
-		}
-	}
-	runs, noted := p.orderCached(wire.ToRelease, runs, left, what.forced)
+	runs, noted := p.orderCached(wire.ToRelease, runs, what.size, what.forced)
 	for _, r := range runs {
-		if n := pagesWanted(r.class()); n > 0 {
-			doom(r.class(), p.ranges.detach(nil, r.top(n)))
+		if what.wantsMore() {
+			p.pages.doom(p.ranges.detach(nil, r.appendChosen(nil, what.takes)...)...)
 		}
 	}
 	p.ranges.reap()
@@ -80,41 +78,41 @@ func (p *pool) releaseCache(what release) {
 // releaseAboveFloor gives back up to size bytes of the device's cache.
 func (p *pool) releaseAboveFloor(size uint64) {
 	size = min(size, above(p.pages.counts[OnDevice].kept(), p.floor()))
-	if size >= smallPage && p.pages.counts[OnDevice].cachedBytes() > 0 {
-		p.releaseCache(release{where: OnDevice, size: size, classes: sizeClasses[:]})
+	if size >= smallPage && p.pages.counts[OnDevice].cached > 0 {
+		p.releaseCache(release{where: OnDevice, size: size})
 	}
 }
 
 // trim gives back all the device's cache above the floor: large pages first, to land on it exactly.
 func (p *pool) trim() {
-	for _, class := range sizeClasses {
-		size := above(p.pages.counts[OnDevice].kept(), p.floor())
-		p.releaseCache(release{where: OnDevice, size: size, classes: []sizeClass{class}, forced: true})
+	excess := func() uint64 { return above(p.pages.counts[OnDevice].kept(), p.floor()) }
+	if p.floor() > 0 {
+		p.releaseCache(release{where: OnDevice, size: excess(), keeps: func(c sizeClass) bool { return c < large }, forced: true})
 	}
+	p.releaseCache(release{where: OnDevice, size: excess(), forced: true})
 }
 
 func (p *pool) releaseHostCache(size uint64) {
-	if size > 0 && p.pages.counts[OnHost].cachedBytes() > 0 {
-		p.releaseCache(release{where: OnHost, size: size, classes: sizeClasses[:]})
+	if size > 0 && p.pages.counts[OnHost].cached > 0 {
+		p.releaseCache(release{where: OnHost, size: size})
 	}
 }
 
 // shed drops cache while the pool holds more than it may.
 func (p *pool) shed() {
-	if excess := p.budget.excess(); excess > 0 && p.pages.counts[OnDevice].cachedBytes() > 0 {
-		p.releaseCache(release{where: OnDevice, size: excess, classes: sizeClasses[:], atLeast: true, forced: true})
+	if excess := p.budget.excess(); excess > 0 && p.pages.counts[OnDevice].cached > 0 {
+		p.releaseCache(release{where: OnDevice, size: excess, atLeast: true, forced: true})
 		p.ranges.tidy()
 	}
 }
 
 // stock adds up to size bytes of new pages to an arena's cache, as room allows.
-func (p *pool) stock(a *arena, size uint64) {
-	if size < a.class.bytes() {
+func (p *pool) stock(a *arena, class sizeClass, size uint64) {
+	if size < class.bytes() {
 		return
 	}
 	room, _ := p.budget.room(OnDevice)
-	count := int(min(size, uint64(max(room, 0))) >> a.class.shift())
-	pages, err := p.pages.createPages(OnDevice, a.class, count, 0)
+	pages, err := p.pages.createPages(OnDevice, class, class.within(min(size, uint64(max(room, 0)))), 0)
 	if len(pages) > 0 {
 		err = errors.Join(err, p.mapAsCache(a, pages))
 	}
@@ -126,7 +124,7 @@ func (p *pool) stock(a *arena, size uint64) {
 // mapAsCache maps new pages at the start of the largest hole, so that they extend what is there.
 func (p *pool) mapAsCache(a *arena, pages []*page) (err error) {
 	p.ranges.tidy()
-	size := a.class.times(len(pages))
+	size := pages[0].class.times(len(pages))
 	var hole *span
 	a.holes.each(size, func(s *span) {
 		if s.size >= size && (hole == nil || s.size > hole.size) {
@@ -137,9 +135,13 @@ func (p *pool) mapAsCache(a *arena, pages []*page) (err error) {
 		hole, err = p.ranges.addRegion(a, size)
 	}
 	if err == nil {
-		s := p.ranges.take(hole, hole.addr, hole.addr+Ptr(size))
+		s := p.ranges.take(run{span: hole, region: hole.region, lo: hole.addr, hi: hole.addr + Ptr(size)})
 		s.used, s.usedAt = p.sequence, p.now
-		err = p.pages.mapPages(s, pages)
+		row := make([]placed, len(pages))
+		for i, pg := range pages {
+			row[i] = placed{s.addr + Ptr(pages[0].class.times(i)), pg}
+		}
+		err = p.pages.mapPages(s.region, row)
 		p.ranges.loosen(s)
 	}
 	if err != nil {

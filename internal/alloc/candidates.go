@@ -1,8 +1,6 @@
 package alloc
 
 import (
-	"slices"
-
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
 
@@ -69,11 +67,7 @@ func (p *pool) withGraphs(runs []run, from Location, size uint64) []run {
 
 // graphRuns lists the graphs' pages at one Location that may move while the program is quiet.
 func (p *pool) graphRuns(from Location) []run {
-	if len(p.ranges.graphs) == 0 {
-		return nil
-	}
-	ofGraphs := ranges{arenas: slices.DeleteFunc(slices.Clone(p.ranges.arenas), func(a *arena) bool { return !a.reserved })}
-	return ofGraphs.runsWhere(at(from), func(s *span) bool {
+	return runsIn(p.ranges.reserved, at(from), func(s *span) bool {
 		return s.kind == liveSpan && (s.staysAt(from) || (from == OnHost && s.paused()))
 	})
 }
@@ -84,7 +78,7 @@ func (p *pool) liveRuns(from Location, plainToo bool) (runs []run) {
 		return nil
 	}
 	for _, a := range p.ranges.arenas {
-		if a.evictable || (plainToo && !a.reserved) {
+		if a.evictable || plainToo {
 			for _, r := range a.regions {
 				runs = r.appendLiveRuns(runs, from)
 			}

@@ -40,11 +40,7 @@ func (e *Engine) EndCapture(device int) error {
 		}
 		p.record(Step{Kind: StepEndCapture})
 		if p.quiet.declare(-1); p.quiet.declared == 0 && p.device != nil {
-			for _, a := range p.ranges.arenas {
-				if a.reserved {
-					p.ranges.settle(a)
-				}
-			}
+			p.ranges.settleGraphs()
 		}
 		return nil
 	})

@@ -51,21 +51,21 @@ func (c *census) add(s *span) {
 		c.close()
 		return
 	}
-	a := s.region.arena
-	c.notes = append(c.notes, blockNote{s, s.asked, s.born, a, a.class.down(s.addr), a.class.up(s.end())})
+	r := s.region
+	c.notes = append(c.notes, blockNote{s, s.asked, s.born, r.arena, r.pageDown(s.addr), r.pageUp(s.end())})
 }
 
 // addWithNeighbours leaves a way to the pages that the block shares, since its own span will be gone.
 func (c *census) addWithNeighbours(s *span) {
 	c.add(s)
-	class := s.region.arena.class
-	for n := s.prev; n != nil && n.end() > class.down(s.addr); n = n.prev {
+	lo, hi := s.region.pageDown(s.addr), s.region.pageUp(s.end())
+	for n := s.prev; n != nil && n.end() > lo; n = n.prev {
 		if n.isBlock() {
 			c.note(n)
 			break
 		}
 	}
-	for n := s.next; n != nil && n.addr < class.up(s.end()); n = n.next {
+	for n := s.next; n != nil && n.addr < hi; n = n.next {
 		if n.isBlock() {
 			c.note(n)
 			break

@@ -15,8 +15,8 @@ func (a *audit) census(p *pool) {
 		var bytes uint64
 		for _, r := range p.rosters(true) {
 			listed, bytes = r.appendShortlist(listed, from, everything), bytes+r.bytes[from]
-			for _, class := range sizeClasses {
-				for h := range r.shelves[from][class].lowestFirst {
+			for shelf := range r.shelves[from] {
+				for h := range r.shelves[from][shelf].lowestFirst {
 					a.check(r.order > wire.ShortlistByUse || h.rank[0] == h.span.used, "block %#x is ranked by an old use", h.span.addr)
 				}
 			}

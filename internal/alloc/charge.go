@@ -71,7 +71,7 @@ func (p *pool) recoverExternal(ctx context.Context, r *request, lacks *shortfall
 	if err := p.bind(&Request{Size: largePage}, &r.binding); err != nil {
 		return err
 	}
-	r.missing, r.movable = r.Size, p.pages.counts[OnDevice].cachedBytes()
+	r.missing, r.movable = r.Size, p.pages.counts[OnDevice].cached
 	return p.recover(ctx, r, lacks)
 }
 

@@ -71,9 +71,7 @@ func (p *pool) releaseEverything() error {
 	p.dropShadows()
 	pages := p.pages.quarantine
 	for where := range p.pages.counts {
-		for _, class := range sizeClasses {
-			pages = p.pages.takeSpare(pages, Location(where), class, len(p.pages.counts[where].spare[class]))
-		}
+		pages = append(pages, p.pages.takeChosenSpare(Location(where), func(sizeClass) bool { return true })...)
 	}
 	p.ranges.eachSlot(func(r *region, i int) {
 		pg := r.slots[i].page
@@ -89,7 +87,7 @@ func (p *pool) releaseEverything() error {
 			try("releasing a page", func() error { return p.pages.releasePage(pg) })
 		}
 	}
-	for _, a := range p.ranges.arenas {
+	for _, a := range p.ranges.allArenas() {
 		for _, r := range a.regions {
 			try("freeing addresses", func() error { return p.device.FreeAddresses(r.base, r.size) })
 		}

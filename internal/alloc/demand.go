@@ -83,7 +83,7 @@ func (p *pool) demand() Demand {
 		d.Need = min(above(atPeak, m.size.staying), most)
 	}
 	d.Need, d.Data = d.Need+outside, now+outside
-	d.Held, d.Cached = device.held+device.promised+p.budget.charged, device.cachedBytes()+device.draining
+	d.Held, d.Cached = device.held+device.promised+p.budget.charged, device.cached+device.draining
 	if !p.idleness.idle && !p.latch.still {
 		d.Data, d.Cached = atPeak+outside, above(device.held, atPeak)
 	}

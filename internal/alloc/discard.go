@@ -53,12 +53,13 @@ func (p *pool) takePages(runs []run) (freed [2]uint64, err error) {
 				p.ranges.loosen(s)
 			}
 		})
-		for i := r.region.slotOf(r.lo); i < r.region.slotOf(r.hi); i++ {
-			before := r.region.slots[i]
+		for i, sl := range r.slots() {
+			before := *sl
 			if err := persist(func() error { return p.pages.unmapSlot(r.region, i) }); err != nil {
 				return freed, fmt.Errorf("unmapping a page: %w", err)
 			}
-			r.region.slots[i].users = before.users
+			r.region.setPage(i, before.page)
+			*sl = slot{users: before.users, reach: before.reach} // the page that it gets back must be of this size
 			p.pages.putSpare(before.page)
 			freed[before.where] += before.page.class.bytes()
 		}
@@ -75,23 +76,23 @@ func (p *pool) discardedBlocks(tag string) (blocks []*span) {
 	return blocks
 }
 
-// A gap is a slot of a discarded block that has no page.
-type gap struct {
+// A vacancy is the place of a discarded page.
+type vacancy struct {
 	region *region
 	slot   int
 }
 
-func (p *pool) gaps(tag string, class sizeClass) (gaps []gap) {
-	seen := map[gap]bool{}
+func (p *pool) vacancies(tag string) (list []vacancy, sizes pageTally) {
+	seen := map[vacancy]bool{}
 	for _, s := range p.discardedBlocks(tag) {
-		r := s.region
-		for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1) && r.arena.class == class; i++ {
-			if g := (gap{r, i}); r.slots[i].page == nil && !seen[g] {
-				gaps, seen[g] = append(gaps, g), true
+		for i, sl := range s.slots() {
+			if v := (vacancy{s.region, i}); sl.page == nil && !seen[v] {
+				list, seen[v] = append(list, v), true
+				sizes[sl.class()]++
 			}
 		}
 	}
-	return gaps
+	return list, sizes
 }
 
 // refill gives a tag's discarded blocks pages, on the host where the card has no room, and clears them.
@@ -100,18 +101,12 @@ func (p *pool) refill(tag string) error {
 	if len(p.discardedBlocks(tag)) == 0 {
 		return nil
 	}
-	var err error
-	var lacking uint64
-	for _, class := range sizeClasses {
-		for _, where := range [...]Location{OnDevice, OnHost} {
-			if err == nil && (where == OnDevice || p.hostTotal != 0) {
-				err = p.fillGaps(tag, class, where)
-			}
-		}
+	err := p.fillVacancies(tag, OnDevice)
+	if err == nil && p.hostTotal != 0 {
+		err = p.fillVacancies(tag, OnHost)
 	}
-	for _, class := range sizeClasses {
-		lacking += class.times(len(p.gaps(tag, class)))
-	}
+	_, left := p.vacancies(tag)
+	lacking := left.bytes()
 	blocks := p.discardedBlocks(tag)
 	if err == nil && lacking > 0 {
 		return p.outOfMemory(&request{Request: Request{Size: lacking}}, &shortfall{cause: wire.CauseCard, bytes: lacking})
@@ -122,24 +117,25 @@ func (p *pool) refill(tag string) error {
 	return p.named(err)
 }
 
-func (p *pool) fillGaps(tag string, class sizeClass, where Location) error {
-	count := len(p.gaps(tag, class))
-	pages := p.takeIdle(where, class, count)
-	pages, err := p.createForMove(pages, move{to: where, forPause: where == OnHost}, class, count-len(pages))
-	// The lock was let go, so blocks may have been freed.
-	for _, g := range p.gaps(tag, class) {
-		if len(pages) == 0 || err != nil || p.closed {
+func (p *pool) fillVacancies(tag string, where Location) error {
+	_, wanted := p.vacancies(tag)
+	pages, err := p.pagesFor(move{to: where, forPause: where == OnHost}, wanted)
+	vacancies, _ := p.vacancies(tag) // the lock was let go, so blocks may have been freed
+	for _, v := range vacancies {
+		if err != nil || p.closed {
 			break
 		}
-		pg := pages[0]
-		pg.maps++
-		pages = pages[1:]
-		sl := &g.region.slots[g.slot]
-		sl.page, sl.where, sl.paused = pg, where, where == OnHost
-		p.mover.unmapped = append(p.mover.unmapped, mapping{region: g.region, slot: g.slot, addr: g.region.addrOf(g.slot), page: pg})
-		err = p.mover.remap()
+		sl := &v.region.slots[v.slot]
+		if pg := pages.pop(sl.class()); pg != nil {
+			pg.maps++
+			sl.page, sl.where, sl.paused = pg, where, where == OnHost
+			p.mover.unmapped = append(p.mover.unmapped, mapping{region: v.region, slot: v.slot, addr: v.region.addrOf(v.slot), page: pg})
+			err = p.mover.remap()
+		}
 	}
-	p.pages.putSpare(pages...)
+	for _, left := range pages {
+		p.pages.putSpare(left...)
+	}
 	for _, s := range p.discardedBlocks(tag) {
 		p.recountHost(s)
 	}

@@ -251,7 +251,7 @@ func (p *pool) admit(peer int) error {
 	err := p.device.AllowPeer(peer)
 	p.ranges.eachSlot(func(r *region, i int) {
 		if err == nil && !r.slots[i].stale && !r.slots[i].absent {
-			err = p.device.SetAccess(r.addrOf(i), r.arena.class.bytes())
+			err = p.device.SetAccess(r.addrOf(i), r.slots[i].class().bytes())
 		}
 	})
 	return err

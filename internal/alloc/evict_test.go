@@ -101,11 +101,11 @@ func pastAPeak(t *testing.T) (*rig, alloc.Block, *pausingDriver) {
 func TestARestoreOutlastsACaptureAndARequestThatLeavesNoRoom(t *testing.T) {
 	r, old, _ := pastAPeak(t)
 	r.must(r.BeginCapture(0))
-	r.must(r.Free(r.bytes(4*MiB), 0))
+	r.must(r.Free(r.bytes(12*MiB), 0))
 	r.must(r.EndCapture(0))
 	r.must(r.Free(r.bytes(192*MiB), 0))
 	equal(t, "the part on the host", r.onHost(old), 64*MiB)
-	r.bytes(4 * MiB)
+	r.bytes(12 * MiB)
 	equal(t, "the part on the host at last", r.onHost(old), 0)
 }
 

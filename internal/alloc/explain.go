@@ -199,6 +199,10 @@ func (n *note) said() string {
 		l.size("move %s", n.growth.Move)
 		l.size("create %s", n.growth.Create)
 		l.size("put %s on the host", n.growth.Host)
+		l.size("use pages of %s at most", n.growth.PageSize)
+		if n.growth.Wait > 0 {
+			l.add("wait %s at most for busy cache", n.growth.Wait)
+		}
 		return l.or("create what is missing")
 	case wire.HookEvict:
 		shown := n.firstChosen[:min(n.chosen, len(n.firstChosen))]

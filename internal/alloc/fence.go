@@ -114,4 +114,7 @@ func (fs *fences) fenceShared(s *span, l *lane) {
 		also(user)
 	}
 	s.dropUsers()
+	if a.reserved && len(s.fence) > 1 && !a.unsettled {
+		a.unsettled, fs.ranges.unsettled = true, append(fs.ranges.unsettled, a)
+	}
 }

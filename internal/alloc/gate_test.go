@@ -165,6 +165,7 @@ func TestTheGateStaysShutWhileDataCannotBeMapped(t *testing.T) {
 
 func TestAnAnchoredBlockComesBackAndHoldsItsPages(t *testing.T) {
 	r := newGatedRig(t, gibCard, leavingWhenIdle())
+	r.must(r.Free(r.bytes(64*MiB), 0)) // so that the two share a large page
 	shared, neighbour := r.filled(alloc.Request{Size: 20 * MiB}, 1), r.filled(alloc.Request{Size: 44 * MiB}, 2)
 	r.clock.Advance(time.Minute)
 	r.must(r.Anchor(background, shared))
@@ -213,6 +214,7 @@ func TestTheMarginIsTakenOnlyToAvoidARefusal(t *testing.T) {
 
 func TestADiscardedTagCostsNoHostAndComesBackAsZeros(t *testing.T) {
 	r := newGatedRig(t, gibCard, spilling())
+	r.must(r.Free(r.bytes(48*MiB), 0)) // so that some blocks share large pages
 	weights := r.filled(alloc.Request{Size: 20 * MiB, Tag: "weights"}, 1)
 	var cache []alloc.Block
 	for range 5 {

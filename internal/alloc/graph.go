@@ -13,20 +13,30 @@ var errEvictableInGraph = invalid.Errorf("a graph's block cannot be evictable")
 // A graph owns every page that its blocks have lain on, because each replay uses
 // the addresses of the capture, whether or not those blocks are still live.
 type graph struct {
-	name   Graph
-	arenas [2]*arena
+	name Graph
+	// tiny and other are its two homes, each made at its first block. Its pages never leave
+	// it, so a third would only keep free memory from blocks that could use it.
+	tiny, other *arena
+	arenas      []*arena // those two, as far as they exist
 }
 
-func (rs *ranges) graphOf(name Graph) *graph {
+// graphHome is the arena for a graph's block.
+func (rs *ranges) graphHome(name Graph, size uint64) *arena {
 	g := rs.graphs[name]
 	if g == nil {
-		g = &graph{name: name, arenas: [2]*arena{rs.newArena(small, 256*units.MiB), rs.newArena(large, 16*units.GiB)}}
-		for _, a := range g.arenas {
-			a.graph, a.reserved = g, true
-		}
+		g = &graph{name: name}
 		rs.graphs[name] = g
 	}
-	return g
+	home, shape := &g.tiny, arena{nextRegion: 256 * units.MiB}
+	if size > tinyBlock {
+		home, shape = &g.other, arena{most: large, nextRegion: 16 * units.GiB}
+	}
+	if *home == nil {
+		shape.graph, shape.reserved = g, true
+		*home = rs.newArena(shape)
+		g.arenas = append(g.arenas, *home)
+	}
+	return *home
 }
 
 // ReleaseGraph says that a graph's last replay has finished: the engine never
@@ -49,12 +59,30 @@ func (p *pool) releaseGraph(g *graph) {
 	delete(p.ranges.graphs, g.name)
 	p.census.noteRelease(g)
 	for _, a := range g.arenas {
-		a.reserved = false
+		p.ranges.unreserve(a)
 		for where := OnDevice; where <= OnHost; where++ {
-			p.pages.counts[where].cached[a.class] += a.class.times(a.freePages[where])
+			p.pages.counts[where].cached += a.free[where]
 		}
 	}
 	p.wakeSleepers()
+}
+
+func (rs *ranges) unreserve(a *arena) {
+	last := len(rs.reserved) - 1
+	rs.reserved[a.position], rs.reserved[last].position = rs.reserved[last], a.position
+	rs.reserved = slices.Delete(rs.reserved, last, last+1)
+	a.reserved, rs.arenas = false, append(rs.arenas, a)
+}
+
+// settleGraphs is for the end of a capture, during which a graph's spans keep their streams.
+func (rs *ranges) settleGraphs() {
+	rs.unsettled = slices.DeleteFunc(rs.unsettled, func(a *arena) bool {
+		if a.reserved {
+			rs.settle(a)
+		}
+		a.unsettled = a.reserved && !a.mixed.empty()
+		return !a.unsettled
+	})
 }
 
 // AllocAt makes a block of free memory that r.Graph owns, at the given address,
@@ -78,7 +106,6 @@ func (e *Engine) AllocAt(r Request, at Ptr) (block Block, err error) {
 			return p.named(err)
 		}
 		from = p.ranges.spanAt(at) // binding a new stream may have merged spans
-		b.arena = from.region.arena
 		end := at + Ptr(roundUp(r.Size, alignment))
 		for s := from; ; s = s.next {
 			if s == nil || (s.kind != deviceSpan && s.kind != hostSpan) {
@@ -88,7 +115,7 @@ func (e *Engine) AllocAt(r Request, at Ptr) (block Block, err error) {
 				break
 			}
 		}
-		block = p.commit(p.ranges.take(from, at, end), &r, &b)
+		block = p.commit(p.ranges.take(run{span: from, region: from.region, lo: at, hi: end}), &r, &b)
 		return nil
 	})
 	return block, err
@@ -96,11 +123,8 @@ func (e *Engine) AllocAt(r Request, at Ptr) (block Block, err error) {
 
 // dropEmptyGraphs gives back the addresses of released graphs that have no page left.
 func (rs *ranges) dropEmptyGraphs() {
-	if len(rs.arenas) == 4+2*len(rs.graphs) {
-		return
-	}
 	rs.arenas = slices.DeleteFunc(rs.arenas, func(a *arena) bool {
-		if a.graph == nil || a.reserved {
+		if a.graph == nil {
 			return false
 		}
 		a.regions = slices.DeleteFunc(a.regions, func(r *region) bool {
@@ -108,8 +132,12 @@ func (rs *ranges) dropEmptyGraphs() {
 				return false
 			}
 			a.holes.remove(r.first)
+			rs.regions.Delete(r)
 			return true
 		})
+		for len(a.regions) == 0 && len(a.seated) > 0 {
+			a.unseat(a.seated[0])
+		}
 		return len(a.regions) == 0
 	})
 }

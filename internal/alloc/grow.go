@@ -2,7 +2,6 @@ package alloc
 
 import (
 	"context"
-	"errors"
 
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
@@ -31,11 +30,11 @@ func (p *pool) attempt(ctx context.Context, r *request) (*span, error) {
 	if err != nil {
 		return nil, err
 	}
-	if at, err = p.placeUnderTightLimit(r, at); err != nil {
+	if at, err = p.placeWithinRoom(r, at); err != nil {
 		return nil, err
 	}
-	r.missing = r.arena.class.times(at.missing)
-	r.movable = p.pages.counts[OnDevice].cachedBytes() - at.cachedUnder(OnDevice)
+	r.missing = at.missing
+	r.movable = p.pages.counts[OnDevice].cached - at.cachedUnder(OnDevice)
 	if at.missing == 0 && r.account.placement != wire.PlaceAsk {
 		return p.build(ctx, r, at)
 	}
@@ -55,24 +54,34 @@ func (p *pool) attempt(ctx context.Context, r *request) (*span, error) {
 // tightAllowance is the allowance below which one large page is over an eighth of it.
 const tightAllowance = 8 * largePage
 
-// placeUnderTightLimit moves a request to small pages where only those fit under the pool's allowance.
-func (p *pool) placeUnderTightLimit(r *request, at spot) (spot, error) {
+// placeWithinRoom looks for another spot where the best one takes more memory than is left, for it
+// lies on parts of large pages. Fresh addresses take no more than the block's size in small pages.
+func (p *pool) placeWithinRoom(r *request, at spot) (spot, error) {
 	most, _ := p.budget.ownAllowance()
-	if at.missing == 0 || r.arena.class == small || most >= tightAllowance || p.pagesLacking(&at) == 0 {
-		return at, nil
+	switch usual := r.arena; {
+	case at.missing == 0:
+	case usual.least == large && most < tightAllowance && p.bytesLacking(&at) > 0:
+		r.arena = p.ranges.evictable[0]
+		other, err := p.ranges.place(r, deviceOnly)
+		if err != nil || most < largePage || p.bytesLacking(&other) == 0 {
+			return other, err
+		}
+		r.arena = usual
+	case r.useCache && p.bytesLacking(&at) > 0:
+		if other := p.ranges.placeInAnyHome(r); other.from != nil {
+			return other, nil
+		}
+		if at.missing+at.cachedUnder(OnDevice) <= usual.least.roundUp(r.size) {
+			break
+		}
+		if other, err := p.ranges.placeAfresh(r); err != nil || p.bytesLacking(&other) == 0 {
+			return other, err
+		}
 	}
-	usual := r.arena
-	r.arena = p.ranges.smallTwinOf(usual)
-	other, err := p.ranges.place(r, deviceOnly)
-	if err != nil || most < largePage || p.pagesLacking(&other) == 0 {
-		return other, err
-	}
-	r.arena = usual
 	return at, nil
 }
 
 func (p *pool) grow(ctx context.Context, r *request, at spot, growth wire.Growth) (*span, error) {
-	class := r.arena.class
 	host := (growth.Host > 0 || r.useHost) && r.account.placement != wire.PlaceDevice && p.hasHostPages()
 	switch {
 	case growth.Refuse && (!host || !r.useHost):
@@ -80,23 +89,24 @@ func (p *pool) grow(ctx context.Context, r *request, at spot, growth wire.Growth
 	case host && (growth.Refuse || growth.Host >= r.Size):
 		return p.backOnHost(ctx, r)
 	}
-	onHost := 0
+	var onHost uint64
 	if host {
-		onHost = min(at.missing, class.pages(growth.Host))
+		onHost = min(at.missing, r.arena.least.roundUp(growth.Host))
 	}
-	if host && r.useHost && p.pagesLacking(&at) > onHost {
+	if host && r.useHost && p.bytesLacking(&at) > onHost {
 		var err error
 		if at, onHost, err = p.placeAcross(r, at); err != nil {
 			return nil, err
 		}
 	}
-	move := min(growth.Move, everything)
-	if r.useCache {
-		move = class.times(at.missing)
+	deviceGaps, hostGaps := cutGaps(at.gaps(), at.missing-onHost)
+	device := p.supply(r, &at, OnDevice, deviceGaps, growth)
+	if busy := device.busyMisfit; busy != nil && growth.Wait > 0 && p.mayWaitToTrade(r) {
+		p.advisor.conclude(device.noted, "")
+		return nil, p.waitToTrade(ctx, r, *busy, growth.Wait)
 	}
-	device := p.source(r, &at, OnDevice, at.missing-onHost, move)
-	r.ahead = above(growth.Create, class.times(device.create))
-	return p.build(ctx, r, at, device, p.source(r, &at, OnHost, onHost, class.times(onHost)))
+	r.ahead = above(growth.Create, device.create.bytes())
+	return p.build(ctx, r, at, device, p.supply(r, &at, OnHost, hostGaps, wire.Growth{}))
 }
 
 func (p *pool) backOnHost(ctx context.Context, r *request) (*span, error) {
@@ -104,124 +114,58 @@ func (p *pool) backOnHost(ctx context.Context, r *request) (*span, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p.build(ctx, r, at, p.source(r, &at, OnHost, at.missing, r.arena.class.times(at.missing)))
+	return p.build(ctx, r, at, p.supply(r, &at, OnHost, at.gaps(), wire.Growth{}))
 }
 
 // obtainable is the memory that the pool could put to use: its cache and its room.
 func (p *pool) obtainable(where Location) uint64 {
 	room, _ := p.budget.room(where)
 	counts := &p.pages.counts[where]
-	cached := counts.cachedBytes()
+	cached := counts.cached
 	if p.quiet.capturing() {
-		for _, class := range sizeClasses { // these pages have no event to wait for, so they cannot be counted on
-			cached -= totalSize(p.ranges.cachedRuns(nil, where, class, anyFence))
-			cached += totalSize(p.ranges.cachedRuns(nil, where, class, func(f fence) bool { return f.waitable(nil) }))
-		}
+		// Pages that have no event to wait for cannot be counted on.
+		cached -= totalSize(p.ranges.cachedRuns(where, anyFence))
+		cached += totalSize(p.ranges.cachedRuns(where, func(f fence) bool { return f.waitable(nil) }))
 	}
 	return uint64(max(0, room+int64(cached+counts.draining)))
 }
 
-// pagesLacking is how many of a spot's missing pages the device cannot give.
-func (p *pool) pagesLacking(at *spot) int {
-	class := at.from.region.arena.class
-	return max(0, at.missing-int(above(p.obtainable(OnDevice), at.cachedUnder(OnDevice))>>class.shift()))
+// bytesLacking is how much of a spot's missing pages the device cannot give.
+func (p *pool) bytesLacking(at *spot) uint64 {
+	return at.region.arena.least.roundUp(above(at.missing, above(p.obtainable(OnDevice), at.cachedUnder(OnDevice))))
 }
 
-// placeAcross places a block that must lie partly on the host, and says how many
-// host pages to add. It prefers a spot that has them already, as in a loop that
+// placeAcross places a block that must lie partly on the host, and says how much
+// to add there. It prefers a spot that has host pages already, as in a loop that
 // spills at every step, unless that puts more of the block there.
-func (p *pool) placeAcross(r *request, onDevice spot) (at spot, onHost int, err error) {
-	class := r.arena.class
-	excess := class.times(p.pagesLacking(&onDevice))
+func (p *pool) placeAcross(r *request, onDevice spot) (at spot, onHost uint64, err error) {
+	excess := p.bytesLacking(&onDevice)
 	if at, err = p.ranges.place(r, backings{device: true, maxHost: excess}); err != nil {
 		return at, 0, err
 	}
-	if onHost = p.pagesLacking(&at); at.host+class.times(onHost) <= excess {
+	if onHost = p.bytesLacking(&at); at.host+onHost <= excess {
 		return at, onHost, nil
 	}
 	if at, err = p.ranges.place(r, deviceOnly); err != nil {
 		return at, 0, err
 	}
-	return at, p.pagesLacking(&at), nil
-}
-
-// A source says where a block's missing pages of one Location come from.
-type source struct {
-	where  Location
-	spare  int
-	runs   []run
-	create int
-	// trade is the cache of the other page size to give up for the new pages.
-	trade uint64
-	noted *note
-}
-
-// source plans for count pages, up to move bytes of them from the cache. It changes nothing.
-func (p *pool) source(r *request, at *spot, where Location, count int, move uint64) source {
-	class := r.arena.class
-	src := source{where: where, spare: min(count, len(p.pages.counts[where].spare[class]))}
-	src.create = count - src.spare
-	wanted := min(count, class.pages(move)) - src.spare
-	if wanted <= 0 {
-		return src
-	}
-	runs := at.exclude(p.ranges.cachedRuns(nil, where, class, r.mayMove))
-	runs, src.noted = p.orderCached(wire.ToMove, runs, class.times(wanted), false)
-	for _, candidate := range runs {
-		if wanted > 0 {
-			taken := candidate.top(wanted)
-			src.runs = append(src.runs, taken)
-			wanted -= taken.pages()
-			src.create -= taken.pages()
-		}
-	}
-	if where == OnDevice && !r.useCache {
-		// Giving up less than a page's worth saves no page, and that cache would soon be needed again.
-		src.trade = class.times(min(wanted, int(p.pages.counts[where].cached[class.other()]>>class.shift())))
-	}
-	return src
-}
-
-// makeRoom releases cache so that a source's new pages fit, unless they would not fit even then.
-func (p *pool) makeRoom(r *request, src *source) error {
-	if src.create == 0 {
-		return nil
-	}
-	counts, other := &p.pages.counts[src.where], r.arena.class.other()
-	need := int64(r.arena.class.times(src.create))
-	room, cause := p.budget.room(src.where)
-	lacking := need - room - int64(counts.draining)
-	if beyond := lacking - int64(counts.cached[other]); beyond > 0 {
-		return &shortfall{cause: cause, bytes: uint64(beyond), where: src.where}
-	}
-	trade := src.trade
-	if lacking > 0 && (r.useCache || src.where == OnHost) {
-		trade = max(trade, uint64(lacking))
-	}
-	if trade > 0 && counts.cached[other] > 0 {
-		p.releaseCache(release{where: src.where, size: trade, classes: []sizeClass{other}, atLeast: true})
-		room, cause = p.budget.room(src.where)
-	}
-	if need > room {
-		return &shortfall{cause: cause, bytes: uint64(need - room), where: src.where}
-	}
-	return nil
+	return at, p.bytesLacking(&at), nil
 }
 
 // build carries out a plan. Every step that can be refused comes first, so a refusal leaves the spot unchanged.
-func (p *pool) build(ctx context.Context, r *request, at spot, sources ...source) (s *span, err error) {
+func (p *pool) build(ctx context.Context, r *request, at spot, supplies ...supply) (s *span, err error) {
 	defer func() {
-		for _, src := range sources {
-			p.advisor.conclude(src.noted, outcome(err))
+		for _, from := range supplies {
+			p.advisor.conclude(from.noted, outcome(err))
 		}
 	}()
 	var underSpot, underMoved fence
 	at.each(func(s *span) { underSpot.join(s.fence) })
-	for i := range sources {
-		if err := p.makeRoom(r, &sources[i]); err != nil {
+	for i := range supplies {
+		if err := p.makeRoom(r, &supplies[i]); err != nil {
 			return nil, err
 		}
-		for _, moved := range sources[i].runs {
+		for _, moved := range supplies[i].moved {
 			moved.eachFree(func(s *span) { underMoved.join(s.fence) })
 		}
 	}
@@ -237,60 +181,29 @@ func (p *pool) build(ctx context.Context, r *request, at spot, sources ...source
 	if err != nil {
 		return nil, err
 	}
-	pages, err := p.collect(r.arena.class, sources)
+	pages, err := p.collect(supplies)
 	if err != nil {
 		return nil, err
 	}
 	return p.cover(at, pages, underSpot)
 }
 
-// collect gets the pages of a plan, those of each source together.
-func (p *pool) collect(class sizeClass, sources []source) ([]*page, error) {
-	var created [2][]*page
-	for _, src := range sources {
-		var err error
-		if created[src.where], err = p.pages.createPages(src.where, class, src.create, p.budget.hostCap()); err == nil {
-			continue
-		}
-		lacks := &shortfall{cause: wire.CauseCard, bytes: class.times(src.create - len(created[src.where])), where: src.where}
-		if src.where == OnHost {
-			lacks.cause = wire.CauseHost
-		}
-		p.pages.doom(append(created[OnDevice], created[OnHost]...)...)
-		if errors.Is(err, ErrDriverFull) {
-			return nil, lacks
-		}
-		return nil, err
-	}
-	var pages []*page
-	for _, src := range sources {
-		pages = p.pages.takeSpare(append(pages, created[src.where]...), src.where, class, src.spare)
-		for _, moved := range src.runs {
-			pages = p.ranges.detach(pages, moved)
-			p.moves += uint64(moved.pages())
-		}
-	}
-	return pages, nil
-}
-
 // cover maps pages under a spot's holes, and returns the spot as one span.
-func (p *pool) cover(at spot, pages []*page, behind fence) (*span, error) {
-	region := at.from.region
-	class := region.arena.class
+func (p *pool) cover(at spot, pages []placed, behind fence) (*span, error) {
 	lo, hi := at.lo, at.hi
-	if region.kindAt(region.slotOf(lo)) == holeSpan {
-		lo = class.down(lo)
+	if len(pages) > 0 {
+		last := pages[len(pages)-1]
+		lo, hi = min(lo, pages[0].at), max(hi, last.at+Ptr(last.page.class.bytes()))
 	}
-	if region.kindAt(region.slotOf(hi-1)) == holeSpan {
-		hi = class.up(hi)
-	}
-	s := p.ranges.take(at.from, lo, hi)
+	s := p.ranges.take(run{span: at.from, region: at.region, lo: lo, hi: hi})
 	s.fence.join(behind)
 	s.fence.prune()
 	s.used, s.usedAt = p.sequence, p.now
-	if err := p.pages.mapPages(s, pages); err != nil {
+	if err := p.pages.mapPages(at.region, pages); err != nil {
 		p.ranges.loosen(s)
-		p.pages.doom(pages...)
+		for _, pl := range pages {
+			p.pages.doom(pl.page)
+		}
 		return nil, err
 	}
 	if lo < at.lo {

@@ -44,7 +44,7 @@ func (p *pool) reclaimHost(size uint64) error {
 		return p.engine.eachOpen(AllDevices, func(other *pool) error {
 			if before := other.pages.counts[OnHost].kept(); other != p && lacking > 0 {
 				other.catchUp()
-				other.releaseCache(release{where: OnHost, size: lacking, classes: sizeClasses[:], atLeast: true})
+				other.releaseCache(release{where: OnHost, size: lacking, atLeast: true})
 				lacking = above(lacking, before-other.pages.counts[OnHost].kept())
 			}
 			return nil

@@ -34,6 +34,17 @@ func newIndex() *index {
 	return x
 }
 
+// made is the index in a field, which it fills if that is nil.
+func made(field **index) *index {
+	if *field == nil {
+		*field = newIndex()
+	}
+	return *field
+}
+
+// empty is true of a nil index too.
+func (x *index) empty() bool { return x == nil || x.filled == 0 }
+
 func binOf(size uint64) uint {
 	steps := size / alignment
 	shift := uint(bits.Len64(steps|1<<binBits)-1-binBits) & 63
@@ -71,7 +82,7 @@ func (x *index) remove(s *span) {
 // wins: best fit would scatter long-lived blocks over the islands of cache that
 // page moves leave behind, with a partly used page at each.
 func (x *index) fit(size uint64) *span {
-	if x == nil || x.filled == 0 {
+	if x.empty() {
 		return nil
 	}
 	s := x.smallest(size)

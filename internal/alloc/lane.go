@@ -22,10 +22,13 @@ type fences struct {
 	quiet  *quiet
 	ranges *ranges // which files free spans by lane
 
-	lanes       []*lane          // nil where one was dropped
-	lasting     map[Stream]*lane // nil until first used
-	passing     map[uint64]*lane // the others, by the driver's id
-	anyStream   lane             // for work that only a wait for the whole context covers
+	lanes       []*lane            // nil where one was dropped
+	vacant      []int              // those positions
+	pending     []*lane            // with work that is not known to be done, and some without
+	byHandle    map[Stream][]*lane // those not ended
+	lasting     map[Stream]*lane   // nil until first used
+	passing     map[uint64]*lane   // the others, by the driver's id
+	anyStream   lane               // for work that only a wait for the whole context covers
 	lastLane    *lane
 	laneNumbers uint64
 	laneSweepAt int
@@ -33,7 +36,7 @@ type fences struct {
 
 func (fs *fences) init(c *card, q *quiet, rs *ranges) {
 	*fs = fences{
-		card: c, quiet: q, ranges: rs, passing: map[uint64]*lane{}, laneSweepAt: laneSweepFloor,
+		card: c, quiet: q, ranges: rs, passing: map[uint64]*lane{}, byHandle: map[Stream][]*lane{}, laneSweepAt: laneSweepFloor,
 		anyStream: lane{position: unlisted, epoch: 1, ended: true},
 	}
 	fs.lastLane = fs.newLane(0)
@@ -53,6 +56,7 @@ type lane struct {
 	lasting   bool
 	ended     bool // its stream must not be touched any more
 	capturing bool // it refused its last event for that reason
+	pending   bool // it is in fences.pending
 	users     int  // the live blocks that name it through RecordStream
 
 	epoch    uint64 // the open one, from 1
@@ -60,6 +64,8 @@ type lane struct {
 	sealed   uint64 // the last that an event was recorded for
 	finished uint64 // the last whose work is known to be done
 	events   []*event
+
+	seats map[*arena]struct{} // where it has an index
 }
 
 type event struct {
@@ -72,17 +78,33 @@ type event struct {
 func (l *lane) unsealed() bool { return l.marked > max(l.sealed, l.finished) }
 
 func (fs *fences) newLane(stream Stream) *lane {
-	if len(fs.lanes) >= fs.laneSweepAt && !slices.Contains(fs.lanes, nil) {
+	if len(fs.lanes) >= fs.laneSweepAt && len(fs.vacant) == 0 {
 		fs.sweepLanes()
 	}
-	l := &lane{stream: stream, number: fs.laneNumbers, epoch: 1}
+	l := &lane{stream: stream, number: fs.laneNumbers, epoch: 1, position: len(fs.lanes)}
 	fs.laneNumbers++
-	if l.position = slices.Index(fs.lanes, nil); l.position < 0 {
-		l.position = len(fs.lanes)
+	if last := len(fs.vacant) - 1; last >= 0 {
+		l.position, fs.vacant = fs.vacant[last], fs.vacant[:last]
+	} else {
 		fs.lanes = append(fs.lanes, nil)
 	}
 	fs.lanes[l.position] = l
+	fs.byHandle[stream] = append(fs.byHandle[stream], l)
 	return l
+}
+
+func (fs *fences) forgetHandle(l *lane) {
+	others := slices.DeleteFunc(fs.byHandle[l.stream], func(other *lane) bool { return other == l })
+	if fs.byHandle[l.stream] = others; len(others) == 0 {
+		delete(fs.byHandle, l.stream)
+	}
+}
+
+// noteWork says that the lane's open epoch has work that somebody will wait for.
+func (fs *fences) noteWork(l *lane) {
+	if l.marked = l.epoch; !l.pending {
+		l.pending, fs.pending = true, append(fs.pending, l)
+	}
 }
 
 func (fs *fences) eachLane(visit func(*lane)) {
@@ -121,7 +143,10 @@ func (fs *fences) laneOf(stream Stream) (*lane, error) {
 		l.id = id
 		fs.passing[id] = l
 	}
-	l.stream = stream
+	if l.stream != stream {
+		fs.forgetHandle(l)
+		l.stream, fs.byHandle[stream] = stream, append(fs.byHandle[stream], l)
+	}
 	return l, nil
 }
 
@@ -139,7 +164,7 @@ func (fs *fences) laneOrAny(stream Stream) *lane {
 // mark stands for the work queued so far on a stream that the caller is using.
 func (fs *fences) mark(l *lane) mark {
 	m := mark{l, l.epoch}
-	l.marked = l.epoch
+	fs.noteWork(l)
 	if !l.lasting && !l.ended {
 		fs.seal(l)
 	}
@@ -203,11 +228,13 @@ func (fs *fences) letGo(e *event) {
 
 // pollLanes records the events that were put off, and learns which work is done.
 func (fs *fences) pollLanes() {
-	fs.eachLane(func(l *lane) {
+	fs.pending = slices.DeleteFunc(fs.pending, func(l *lane) bool {
 		if l.lasting && !l.ended && l.unsealed() && fs.quiet.mayRecord() {
 			fs.seal(l)
 		}
 		fs.poll(l)
+		l.pending = l.unsealed() || len(l.events) > 0
+		return !l.pending
 	})
 }
 
@@ -215,22 +242,20 @@ func (fs *fences) pollLanes() {
 // The handle may have several lanes: kept and not, during a capture and outside.
 func (fs *fences) endStream(stream Stream) {
 	delete(fs.lasting, stream)
-	fs.eachLane(func(l *lane) {
-		if l.stream != stream || l.ended {
-			return
-		}
+	for _, l := range fs.byHandle[stream] {
 		if fs.passing[l.id] == l {
 			delete(fs.passing, l.id)
 		}
 		if l.users > 0 || l.lasting {
-			l.marked = l.epoch // for the live blocks that it has used
+			fs.noteWork(l) // for the live blocks that it has used
 		}
 		if l.unsealed() && (l.lasting || fs.isStill(l)) {
 			fs.seal(l)
 		}
 		l.ended = true
 		fs.record(Step{Kind: StepStreamDone, Stream: l.number})
-	})
+	}
+	delete(fs.byHandle, stream)
 }
 
 // isStill reports whether a handle names the lane's stream here and now. The
@@ -260,24 +285,25 @@ func (fs *fences) sweepLanes() {
 		if fs.passing[l.id] == l {
 			delete(fs.passing, l.id)
 		}
-		fs.lanes[l.position], l.position = nil, unlisted
+		fs.forgetHandle(l)
+		fs.vacant = append(fs.vacant, l.position)
+		fs.lanes[l.position], l.position, l.pending = nil, unlisted, false
 	}
+	fs.pending = slices.DeleteFunc(fs.pending, func(l *lane) bool { return !l.pending })
 	fs.laneSweepAt = max(laneSweepFloor, 2*(len(fs.lanes)-len(dropped)))
 	fs.ranges.tidy()
 }
 
 // eventless reports whether free memory may be out of reach until a wait for the whole context.
 func (fs *fences) eventless() bool {
-	unsealed := false
-	fs.eachLane(func(l *lane) { unsealed = unsealed || l.unsealed() })
-	return unsealed
+	return slices.ContainsFunc(fs.pending, (*lane).unsealed)
 }
 
-// cutAll ends every lane's epoch, and returns the work queued so far.
+// cutAll ends the epoch of every lane that has work, and returns the work queued so far.
 func (fs *fences) cutAll() (all fence) {
-	fs.eachLane(func(l *lane) {
+	for _, l := range fs.pending {
 		all = append(all, mark{l, l.epoch})
 		l.epoch++
-	})
+	}
 	return all
 }

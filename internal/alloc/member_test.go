@@ -205,11 +205,11 @@ func TestWhatAMemberHasPausedCountsAsFree(t *testing.T) {
 func TestAnAnchorIsToldAsTheWholePagesThatItKeeps(t *testing.T) {
 	withWard(t, func(t *testing.T, w *ward) {
 		w.order(alloc.Terms{Bytes: 2 * wardBytes})
-		first, second := w.alloc(2*MiB), w.alloc(2*MiB)
+		first, second := w.alloc(MiB/2), w.alloc(MiB/2)
 		for _, b := range []alloc.Block{first, second} {
 			w.check(w.Anchor(background, b))
 		}
-		equal(t, "two blocks on one page", w.demand().Anchored, 16*MiB)
+		equal(t, "two blocks on one page", w.demand().Anchored, 2*MiB)
 		for _, b := range []alloc.Block{first, second} {
 			w.check(w.Free(b, 0))
 		}

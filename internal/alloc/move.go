@@ -63,7 +63,7 @@ type move struct {
 	unmapped, thenSleep bool
 	// shadowOnly keeps the copies as shadows, and changes no address. Work may touch the runs.
 	shadowOnly bool
-	// noTrade takes only free room for new pages, and gives up no cache of the other size.
+	// noTrade takes only free room for new pages, and gives up no cache of other sizes.
 	noTrade bool
 	// stop is asked between pages, and may be nil.
 	stop func() bool
@@ -116,7 +116,7 @@ func (p *pool) carryOut(what move) (moved uint64, err error) {
 
 // findSuccessors finds a page for as many of the claimed ones as it can, in order.
 func (p *pool) findSuccessors(what move) (ready []*transfer, err error) {
-	var wanted [2]int
+	var wanted pageTally
 	shadowsHold := what.to == OnHost && !what.shadowOnly && p.shadowsHold()
 	needy := make([]*transfer, 0, len(p.mover.transfers))
 	for i := range p.mover.transfers {
@@ -131,22 +131,12 @@ func (p *pool) findSuccessors(what move) (ready []*transfer, err error) {
 			wanted[t.from.class]++
 		}
 	}
-	if need := small.times(wanted[small]) + large.times(wanted[large]); what.to == OnHost && !what.shadowOnly &&
-		p.shadows.bytes > 0 && need > p.obtainable(OnHost) {
+	if what.to == OnHost && !what.shadowOnly && p.shadows.bytes > 0 && wanted.bytes() > p.obtainable(OnHost) {
 		p.dropShadows() // data that must leave comes before data that may
 	}
-	var pages [2][]*page
-	for _, class := range sizeClasses {
-		pages[class] = p.takeIdle(what.to, class, wanted[class])
-	}
-	for _, class := range sizeClasses {
-		if err == nil {
-			pages[class], err = p.createForMove(pages[class], what, class, wanted[class]-len(pages[class]))
-		}
-	}
+	pages, err := p.pagesFor(what, wanted)
 	for _, t := range needy {
-		if left := &pages[t.from.class]; len(*left) > 0 {
-			t.to, *left = (*left)[0], (*left)[1:]
+		if t.to = pages.pop(t.from.class); t.to != nil {
 			p.dropShadow(t.to)
 			ready = append(ready, t)
 		}
@@ -154,40 +144,51 @@ func (p *pool) findSuccessors(what move) (ready []*transfer, err error) {
 	return ready, err
 }
 
-// takeIdle takes up to count cached pages that no work touches.
-func (p *pool) takeIdle(where Location, class sizeClass, count int) []*page {
-	pages := p.pages.takeSpare(nil, where, class, count)
-	if len(pages) == count {
+// pagesFor gets as many of the wanted pages as it can: idle cache, and then new ones.
+func (p *pool) pagesFor(what move, wanted pageTally) (pages pageStack, err error) {
+	pages.push(p.takeIdle(what.to, func() bool { return wanted != pageTally{} }, wanted.take)...)
+	for _, class := range sizeClasses {
+		if err == nil {
+			pages[class], err = p.createForMove(pages[class], what, class, wanted[class])
+		}
+	}
+	return pages, err
+}
+
+// takeIdle takes the cached pages that no work touches and that choose accepts, while more are wanted.
+func (p *pool) takeIdle(where Location, wantsMore func() bool, choose func(sizeClass) bool) []*page {
+	pages := p.pages.takeChosenSpare(where, choose)
+	if !wantsMore() {
 		return pages
 	}
-	runs := p.ranges.cachedRuns(nil, where, class, fence.passed)
+	runs := p.ranges.cachedRuns(where, fence.passed)
 	plainOrder(wire.ToMove, runs)
 	for _, r := range runs {
-		if len(pages) < count {
-			pages = p.ranges.detach(pages, r.top(count-len(pages)))
+		if wantsMore() {
+			pages = p.ranges.detach(pages, r.appendChosen(nil, choose)...)
 		}
 	}
 	p.reapInTurns()
 	return pages
 }
 
-// createForMove appends up to count new pages, giving up cache of the other size for them.
+// createForMove appends up to count new pages, giving up cache of other sizes for them.
 func (p *pool) createForMove(list []*page, what move, class sizeClass, count int) ([]*page, error) {
 	if count == 0 {
 		return list, nil
 	}
-	where, hostCap := what.to, p.budget.hostCap()
+	where, hostCap, heldBefore := what.to, p.budget.hostCap(), p.pages.counts[what.to].held
 	room := func() int64 {
-		bytes, _ := p.budget.room(where)
+		bytes, _ := p.budget.roomInTrade(where, heldBefore)
 		return bytes
 	}
 	if what.forPause {
 		hostCap, room = p.budget.mostPinned(), func() int64 { return int64(p.budget.hostSpare()) }
 	}
-	if lacking := int64(class.times(count)) - room(); lacking > 0 && !what.noTrade && p.pages.counts[where].cached[class.other()] > 0 {
-		p.releaseCache(release{where: where, size: uint64(lacking), classes: []sizeClass{class.other()}, atLeast: true, forced: true})
+	if lacking := int64(class.times(count)) - room(); lacking > 0 && !what.noTrade && p.pages.counts[where].cached > 0 {
+		p.releaseCache(release{where: where, size: uint64(lacking), keeps: func(c sizeClass) bool { return c == class }, atLeast: true, forced: true})
 	}
-	left := min(count, int(max(room(), 0)>>class.shift()))
+	left := min(count, class.within(uint64(max(room(), 0))))
 	if !p.pages.promise(where, class, left, hostCap) {
 		return list, nil
 	}
@@ -283,9 +284,8 @@ func (p *pool) reapInTurns() {
 // releaseInTurns gives back the idle cache of one Location down to keep bytes held, mostly
 // without the lock. The caller has the turn, so a request that needs the room waits for it.
 func (p *pool) releaseInTurns(where Location, keep uint64) {
-	for _, class := range sizeClasses {
-		p.releaseUnlocked(p.takeIdle(where, class, int(above(p.pages.counts[where].kept(), keep)>>class.shift())))
-	}
+	what := release{size: above(p.pages.counts[where].kept(), keep)}
+	p.releaseUnlocked(p.takeIdle(where, what.wantsMore, what.takes))
 }
 
 // releaseUnlocked gives back pages that the caller has taken, and lets go of the lock for each.
@@ -306,10 +306,10 @@ func (p *pool) recountHost(s *span) {
 	r, end := s.region, s.addr+Ptr(s.asked)
 	p.host -= s.host
 	s.host, s.spilled = 0, false
-	for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
-		if r.slots[i].where == OnHost {
+	for i, sl := range s.slots() {
+		if sl.where == OnHost {
 			s.spilled = true
-			s.host += above(uint64(min(end, r.addrOf(i+1))), uint64(max(s.addr, r.addrOf(i))))
+			s.host += above(uint64(min(end, r.addrOf(r.after(i)))), uint64(max(s.addr, r.addrOf(i))))
 		}
 	}
 	p.host += s.host

@@ -66,14 +66,13 @@ func (m *mover) busy() bool { return m.done != nil }
 // claim makes a transfer of each of the runs' pages that is not at its destination yet.
 func (m *mover) claim(runs []run, to Location) {
 	for _, r := range runs {
-		for i := r.region.slotOf(r.lo); i < r.region.slotOf(r.hi); i++ {
-			sl := &r.region.slots[i]
+		for i, sl := range r.slots() {
 			if sl.page == nil || sl.where == to || sl.state != settled || sl.page.anchors > 0 {
 				continue
 			}
 			sl.state = claimed
 			if sl.users++; sl.users == 1 {
-				m.pages.countFree(r.region.arena, sl.where, -1)
+				m.pages.countTaken(r.region.arena, sl)
 			}
 			m.transfers = append(m.transfers, transfer{region: r.region, slot: i, addr: r.region.addrOf(i), from: sl.page, absent: sl.absent})
 		}
@@ -102,7 +101,7 @@ func (m *mover) release() (blocks []*span) {
 		sl := t.entry()
 		sl.state = settled
 		if sl.users--; sl.users == 0 {
-			m.pages.countFree(t.region.arena, sl.where, 1)
+			m.pages.countFree(t.region.arena, sl)
 		}
 	}
 	for _, s := range m.blocks {

@@ -78,7 +78,7 @@ func (p *pool) offload(size uint64) error {
 		if err := p.prepareHostFor(runs, what.stop); err != nil || what.calledOff() {
 			return err
 		}
-		if p.obtainable(OnHost)+p.shadows.bytes < runs[0].class().bytes() {
+		if p.obtainable(OnHost)+p.shadows.bytes < runs[0].topPage().size() {
 			return nil // the host is full, so shutting the gate would gain nothing
 		}
 		if _, hushed, err := p.moveBehindGate(ctx, what, size); hushed || err != nil {

@@ -38,19 +38,17 @@ type pageStore struct {
 // pageCounts counts the pages of one Location, in bytes.
 type pageCounts struct {
 	held     uint64
-	cached   [2]uint64 // by sizeClass: spare, or mapped with no live block
-	draining uint64    // doomed
-	promised uint64    // to pages that are about to be made; not part of held
+	cached   uint64 // spare, or mapped with no live block
+	draining uint64 // doomed
+	promised uint64 // to pages that are about to be made; not part of held
 	// spare pages are under no address in use, and no queued work touches them.
-	spare [2][]*page
+	spare pageStack
 }
-
-func (l *pageCounts) cachedBytes() uint64 { return l.cached[small] + l.cached[large] }
 
 // kept is what stays held once the queued work is done.
 func (l *pageCounts) kept() uint64 { return l.held - l.draining }
 
-func (l *pageCounts) inUse() uint64 { return l.kept() - l.cachedBytes() }
+func (l *pageCounts) inUse() uint64 { return l.kept() - l.cached }
 
 // above is a - b, or zero.
 func above(a, b uint64) uint64 { return a - min(a, b) }
@@ -99,20 +97,28 @@ func (ps *pageStore) createPages(where Location, class sizeClass, count int, hos
 
 func (ps *pageStore) putSpare(pages ...*page) {
 	for _, pg := range pages {
-		counts := &ps.counts[pg.where]
-		counts.spare[pg.class] = append(counts.spare[pg.class], pg)
-		counts.cached[pg.class] += pg.class.bytes()
+		ps.counts[pg.where].spare.push(pg)
+		ps.counts[pg.where].cached += pg.class.bytes()
 	}
 }
 
-// takeSpare appends up to count spare pages to list.
+// takeSpare appends up to count spare pages of one size to list.
 func (ps *pageStore) takeSpare(list []*page, where Location, class sizeClass, count int) []*page {
 	counts := &ps.counts[where]
-	spare := counts.spare[class]
-	left := max(0, len(spare)-count)
-	list = append(list, spare[left:]...)
-	counts.cached[class] -= class.times(len(spare) - left)
-	counts.spare[class] = slices.Delete(spare, left, len(spare))
+	for range min(count, len(counts.spare[class])) {
+		list = append(list, counts.spare.pop(class))
+		counts.cached -= class.bytes()
+	}
+	return list
+}
+
+// takeChosenSpare takes the spare pages that choose accepts, the largest first.
+func (ps *pageStore) takeChosenSpare(where Location, choose func(sizeClass) bool) (list []*page) {
+	for _, class := range sizeClasses {
+		for len(ps.counts[where].spare[class]) > 0 && choose(class) {
+			list = ps.takeSpare(list, where, class, 1)
+		}
+	}
 	return list
 }
 
@@ -188,36 +194,34 @@ func persist(call func() error) (err error) {
 	return err
 }
 
-// mapPages puts pages under the empty slots of a span that the caller has
-// taken, in order. After a failure no page is in use there, and the caller must
-// loosen the span.
-func (ps *pageStore) mapPages(s *span, pages []*page) error {
-	r, class := s.region, s.region.arena.class
-	r.extendTo(s.end())
-	filled := make([]int, 0, len(pages))
-	var err error
-	for i := r.slotOf(s.addr); len(filled) < len(pages) && err == nil; i++ {
-		if r.slots[i].page != nil {
-			continue
+// A placed page is to be mapped at an address.
+type placed struct {
+	at   Ptr
+	page *page
+}
+
+// mapPages puts pages, in the order of their addresses, under the holes of a span that the caller
+// has taken. After a failure no page is in use there, and the caller must loosen the span.
+func (ps *pageStore) mapPages(r *region, pages []placed) (err error) {
+	mapped := 0
+	for _, pl := range pages {
+		if err = ps.device.Map(pl.at, pl.page.class.bytes(), pl.page.handle); err != nil {
+			break
 		}
-		pg := pages[len(filled)]
-		if err = ps.device.Map(r.addrOf(i), class.bytes(), pg.handle); err == nil {
-			pg.maps++
-			r.slots[i] = slot{page: pg, where: pg.where}
-			filled = append(filled, i)
-		}
+		pl.page.maps++
+		r.setPage(r.slotOf(pl.at), pl.page)
+		mapped++
 	}
-	for rest := filled; len(rest) > 0 && err == nil; {
-		n := 1
-		for n < len(rest) && rest[n] == rest[0]+n && r.slots[rest[n]].where == r.slots[rest[0]].where {
-			n++
+	for rest := pages; len(rest) > 0 && err == nil; {
+		first, size := rest[0], uint64(0)
+		for ; len(rest) > 0 && rest[0].at == first.at+Ptr(size) && rest[0].page.where == first.page.where; rest = rest[1:] {
+			size += rest[0].page.class.bytes()
 		}
-		err = ps.device.SetAccess(r.addrOf(rest[0]), class.times(n))
-		rest = rest[n:]
+		err = ps.device.SetAccess(first.at, size)
 	}
-	for _, i := range filled {
-		if err == nil {
-			ps.countFree(r.arena, r.slots[i].where, 1)
+	for _, pl := range pages[:mapped] {
+		if i := r.slotOf(pl.at); err == nil {
+			ps.countFree(r.arena, &r.slots[i])
 		} else if ps.unmapSlot(r, i) != nil {
 			r.slots[i].stale = true
 		}
@@ -235,7 +239,7 @@ func (ps *pageStore) unmapSlot(r *region, i int) error {
 			return err
 		}
 	}
-	r.slots[i] = slot{}
+	r.clearPage(i)
 	pg.maps--
 	ps.releaseIfDue(pg)
 	return nil
@@ -246,11 +250,19 @@ func (ps *pageStore) notePeakHeld() {
 	ps.markedHeld = max(ps.markedHeld, ps.counts[OnDevice].held)
 }
 
-// countFree notes that an arena has more, or fewer, pages with no live block.
-func (ps *pageStore) countFree(a *arena, where Location, pages int) {
-	a.freePages[where] += pages
+// countFree notes that a mapped page has no live block any more.
+func (ps *pageStore) countFree(a *arena, sl *slot) {
+	a.free[sl.where&1] += sl.class().bytes()
 	if !a.reserved {
-		ps.counts[where].cached[a.class] += a.class.times(pages) // wraps around for fewer
+		ps.counts[sl.where&1].cached += sl.class().bytes()
+	}
+}
+
+// countTaken undoes countFree.
+func (ps *pageStore) countTaken(a *arena, sl *slot) {
+	a.free[sl.where&1] -= sl.class().bytes()
+	if !a.reserved {
+		ps.counts[sl.where&1].cached -= sl.class().bytes()
 	}
 }
 

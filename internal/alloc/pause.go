@@ -123,7 +123,7 @@ func (p *pool) pause(ctx context.Context, tag string, discard bool) error {
 		}
 		runs := p.ranges.runsWhere(at(OnDevice), func(s *span) bool { return !s.hasTag(tag) })
 		size, host := totalSize(runs), &p.pages.counts[OnHost]
-		lacking := above(size, p.budget.hostSpare()+host.cachedBytes()+host.draining+p.shadows.bytes)
+		lacking := above(size, p.budget.hostSpare()+host.cached+host.draining+p.shadows.bytes)
 		if lacking == 0 {
 			if tag == "" {
 				p.quiet.paused = true

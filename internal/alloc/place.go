@@ -3,8 +3,9 @@ package alloc
 // A spot is where a block could lie: a range of free spans and holes.
 type spot struct {
 	from    *span // at or below lo
+	region  *region
 	lo, hi  Ptr
-	missing int    // pages
+	missing uint64 // the bytes of the pages that it lacks
 	host    uint64 // bytes already over host pages
 	waits   bool   // for another stream's work
 	gap     uint64 // the size of the free stretch that it lies in
@@ -72,6 +73,32 @@ func (rs *ranges) place(r *request, on backings) (spot, error) {
 	return measure(r, hole, hole.addr, hole.size), nil
 }
 
+// placeInAnyHome finds a spot that lacks nothing in whichever home has one. It is for a request that would be refused otherwise.
+func (rs *ranges) placeInAnyHome(r *request) (best spot) {
+	own := r.arena
+	if own.evictable || own.graph != nil {
+		return best
+	}
+	defer func() { r.arena = own }()
+	for r.arena = rs.largestHome(); r.arena != nil; r.arena = r.arena.smaller {
+		if here := rs.placeInOneSpan(r, deviceOnly); here.from != nil && here.better(&best) {
+			best = here
+		}
+	}
+	return best
+}
+
+// placeAfresh finds a spot with no pages under it, which takes no more than the block's own size.
+func (rs *ranges) placeAfresh(r *request) (_ spot, err error) {
+	hole := r.arena.holes.fit(r.size)
+	if hole == nil {
+		if hole, err = rs.addRegion(r.arena, r.size); err != nil {
+			return spot{}, err
+		}
+	}
+	return measure(r, hole, hole.addr, hole.size), nil
+}
+
 // placeInOneSpan tries the best fit of each index, which is much cheaper than a full search.
 func (rs *ranges) placeInOneSpan(r *request, on backings) (best spot) {
 	where := OnDevice
@@ -111,7 +138,7 @@ const manySeeds = 2048
 func (rs *ranges) leastSeed(r *request) uint64 {
 	a := r.arena
 	switch {
-	case a.laneCount <= 1 && a.mixed.filled == 0:
+	case len(a.seated) <= 1 && a.mixed.empty():
 		return r.size
 	case r.useCache && rs.counters.host == 0:
 		return 0
@@ -174,20 +201,19 @@ func (rs *ranges) search(r *request, on backings) (best spot) {
 		if s := r.arena.onHost.fit(r.size); s != nil {
 			tryStretch(s)
 		}
-		r.arena.onHost.each(r.arena.class.bytes(), tryStretch)
+		r.arena.onHost.each(r.arena.least.bytes(), tryStretch)
 	}
 	r.arena.holes.each(0, tryStretch)
 	return best
 }
 
 func measure(r *request, from *span, lo Ptr, gap uint64) spot {
-	here := spot{from: from, lo: lo, hi: lo + Ptr(r.size), gap: gap}
-	class := r.arena.class
+	here := spot{from: from, region: from.region, lo: lo, hi: lo + Ptr(r.size), gap: gap}
 	here.each(func(s *span) {
 		lo, hi := max(s.addr, here.lo), min(s.end(), here.hi)
 		switch s.kind {
 		case holeSpan:
-			here.missing += class.pages(uint64(class.up(hi) - class.down(lo)))
+			here.missing += r.arena.gapOver(lo, hi).size()
 		case hostSpan:
 			here.host += uint64(hi - lo)
 		}
@@ -196,17 +222,18 @@ func measure(r *request, from *span, lo Ptr, gap uint64) spot {
 	return here
 }
 
-func (s *spot) each(visit func(*span)) { run{span: s.from, lo: s.lo, hi: s.hi}.eachFree(visit) }
+func (s *spot) run() run { return run{span: s.from, region: s.region, lo: s.lo, hi: s.hi} }
+
+func (s *spot) each(visit func(*span)) { s.run().eachFree(visit) }
 
 // cachedUnder is the cache that the block would take up where it lies.
 func (s *spot) cachedUnder(where Location) (size uint64) {
-	r := s.from.region
-	if r.arena.reserved {
+	if s.region.arena.reserved {
 		return 0
 	}
-	for i := r.slotOf(s.lo); i <= min(r.slotOf(s.hi-1), len(r.slots)-1); i++ {
-		if sl := &r.slots[i]; sl.page != nil && sl.where == where && sl.users == 0 {
-			size += r.arena.class.bytes()
+	for _, sl := range s.run().slots() {
+		if sl.page != nil && sl.where == where && sl.users == 0 {
+			size += sl.class().bytes()
 		}
 	}
 	return size
@@ -214,11 +241,10 @@ func (s *spot) cachedUnder(where Location) (size uint64) {
 
 // exclude cuts the spot's own pages out of cached runs.
 func (s *spot) exclude(runs []run) []run {
-	class := s.from.region.arena.class
-	lo, hi := class.down(s.lo), class.up(s.hi)
+	lo, hi := s.region.pageDown(s.lo), s.region.pageUp(s.hi)
 	kept := make([]run, 0, len(runs)+1)
 	for _, r := range runs {
-		if r.region != s.from.region || r.hi <= lo || r.lo >= hi {
+		if r.region != s.region || r.hi <= lo || r.lo >= hi {
 			kept = append(kept, r)
 			continue
 		}

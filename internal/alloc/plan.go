@@ -61,6 +61,9 @@ func (p *pool) adopt(plan wire.Plan, noted *note) {
 	if plan.Shortlist != p.advisor.plan.Shortlist {
 		p.census.close()
 	}
+	if plan.Homes != p.advisor.plan.Homes {
+		p.ranges.partHomes(plan.Homes)
+	}
 	if plan.Tick != p.advisor.plan.Tick {
 		p.advisor.ticker.cancel()
 	}
@@ -91,7 +94,7 @@ func (p *pool) fillFloor() {
 	if p.pages.counts[OnDevice].promised > 0 {
 		return // a move is making its pages, and needs the room first
 	}
-	for _, class := range sizeClasses {
-		p.stock(p.ranges.plain[class], above(p.floor(), p.pages.counts[OnDevice].kept()))
-	}
+	lacking := func() uint64 { return above(p.floor(), p.pages.counts[OnDevice].kept()) }
+	p.stock(p.ranges.largestHome(), large, lacking())
+	p.stock(p.ranges.homeOf(tinyBlock), small, lacking())
 }

@@ -46,6 +46,9 @@ type pool struct {
 	wake   chan struct{}
 	chores timer
 
+	// outlasting is the work that the last wait to trade was for.
+	outlasting fence
+
 	// restoreBelow is the level of live under which the next allocation brings evicted data back.
 	restoreBelow uint64
 
@@ -59,7 +62,7 @@ type pool struct {
 func newPool(e *Engine, ordinal int) *pool {
 	p := &pool{engine: e, card: card{ordinal: ordinal, log: e.log.With("device", ordinal)}}
 	p.pages = pageStore{card: &p.card, effects: &p.effects, pinned: &e.pinned, onRelease: p.wakeSleepers}
-	p.ranges = ranges{card: &p.card, pages: &p.pages, quiet: &p.quiet, counters: &p.counters, graphs: map[Graph]*graph{}}
+	p.ranges = ranges{card: &p.card, pages: &p.pages, quiet: &p.quiet, counters: &p.counters, graphs: map[Graph]*graph{}, regions: newRegionTree()}
 	p.budget = budget{card: &p.card, pages: &p.pages}
 	p.budget.limits[operatorLayer], p.budget.limits[processLayer] = e.limit, e.processLimit
 	p.advisor = advisor{card: &p.card, options: &e.options, effects: &p.effects, snapshot: p.snapshot, restartLater: p.restartPolicyLater}

@@ -1,5 +1,7 @@
 package alloc
 
+import "slices"
+
 import "github.com/gpupolicy/gpupolicy/internal/gpu"
 
 // quiet is the one part that says whether live data may move now, and what the
@@ -46,9 +48,7 @@ func (q *quiet) beginSynchronize(device int) (leave func(), ok bool) {
 	q.fences.pollLanes()
 	q.watchIfUndeclared(0) // the default stream shows the capture of any stream that blocks it
 	// A lasting stream that refused an event is under a capture that nobody declared.
-	refused := false
-	q.fences.eachLane(func(l *lane) { refused = refused || (l.capturing && l.lasting && !l.ended && l.unsealed()) })
-	if refused {
+	if slices.ContainsFunc(q.fences.pending, func(l *lane) bool { return l.capturing && l.lasting && !l.ended && l.unsealed() }) {
 		return nil, false
 	}
 	return q.book.enter(device)

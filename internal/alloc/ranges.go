@@ -2,6 +2,9 @@ package alloc
 
 import (
 	"fmt"
+	"slices"
+
+	"github.com/google/btree"
 
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 )
@@ -21,40 +24,48 @@ type ranges struct {
 	frozen      []*span
 	scans       uint32
 
-	plain     [2]*arena // by sizeClass
-	evictable [2]*arena
+	homes     homes
+	evictable [2]*arena // on small pages, and on large ones
 	graphs    map[Graph]*graph
-	arenas    []*arena // all of the above
+	// An arena is in one of these two. Only the first has cache, so a request never looks at the many that graphs may keep.
+	arenas, reserved []*arena
+	// unsettled are the reserved arenas with spans that several streams used.
+	unsettled []*arena
+	regions   *btree.BTreeG[*region] // by address
+	probe     region                 // what regionAt looks for
 }
 
 // open makes the arenas that every pool has.
 func (rs *ranges) open() {
-	rs.plain = [2]*arena{rs.newArena(small, 4*units.GiB), rs.newArena(large, 4*rs.info.Total)}
-	rs.evictable = [2]*arena{rs.newArena(small, 4*units.GiB), rs.newArena(large, 2*rs.info.Total)}
-	rs.evictable[small].evictable, rs.evictable[large].evictable = true, true
+	total := rs.info.Total
+	rs.partHomes(0)
+	rs.evictable = [2]*arena{
+		rs.newArena(arena{evictable: true, nextRegion: 4 * units.GiB}),
+		rs.newArena(arena{least: large, most: large, evictable: true, nextRegion: 2 * total}),
+	}
 }
 
 // forget drops a lane's indexes. The next tidy files their spans as idle.
 func (rs *ranges) forget(l *lane) {
-	for _, a := range rs.arenas {
-		if x := a.ownIndex(l); x != nil {
-			x.each(0, rs.loosen)
-			a.byLane[l.position] = nil
-			a.laneCount--
-		}
+	for a := range l.seats {
+		a.unseat(l).each(0, rs.loosen)
 	}
 }
 
-// newArena makes an arena whose first region will have the given size. Addresses cost nothing.
-func (rs *ranges) newArena(class sizeClass, regionSize uint64) *arena {
-	a := &arena{class: class, nextRegion: regionSize, idle: newIndex(), mixed: newIndex(), onHost: newIndex(), holes: newIndex()}
-	rs.arenas = append(rs.arenas, a)
-	return a
+// newArena completes an arena of the given shape. Its regions may be large, since addresses cost nothing.
+func (rs *ranges) newArena(a arena) *arena {
+	a.holes = newIndex()
+	if a.reserved {
+		a.position, rs.reserved = len(rs.reserved), append(rs.reserved, &a)
+	} else {
+		rs.arenas = append(rs.arenas, &a)
+	}
+	return &a
 }
 
 // addRegion reserves addresses for at least size bytes, and returns them as a hole.
 func (rs *ranges) addRegion(a *arena, size uint64) (*span, error) {
-	size = large.times(large.pages(max(size, a.nextRegion)))
+	size = large.roundUp(max(size, a.nextRegion))
 	base, err := rs.device.ReserveAddresses(size)
 	if err != nil {
 		return nil, fmt.Errorf("reserving %s of addresses: %w", units.Size(size), err)
@@ -65,36 +76,40 @@ func (rs *ranges) addRegion(a *arena, size uint64) (*span, error) {
 	r := &region{arena: a, base: base, size: size, first: s}
 	s.addr, s.size, s.region, s.kind, s.prev, s.next, s.fence = base, size, r, holeSpan, nil, nil, s.fence[:0]
 	a.regions = append(a.regions, r)
+	rs.regions.ReplaceOrInsert(r)
 	a.holes.insert(s)
 	return s, nil
 }
 
-func (rs *ranges) regionAt(at Ptr) *region {
-	for _, a := range rs.arenas {
-		for _, r := range a.regions {
-			if at >= r.base && uint64(at-r.base) < r.size {
-				return r
-			}
+func (rs *ranges) regionAt(at Ptr) (found *region) {
+	rs.probe.base = at
+	rs.regions.DescendLessOrEqual(&rs.probe, func(r *region) bool {
+		if uint64(at-r.base) < r.size {
+			found = r
 		}
-	}
-	return nil
+		return false
+	})
+	return found
 }
+
+func newRegionTree() *btree.BTreeG[*region] {
+	const degree = 16
+	return btree.NewG(degree, func(a, b *region) bool { return a.base < b.base })
+}
+
+func (rs *ranges) allArenas() []*arena { return slices.Concat(rs.arenas, rs.reserved) }
 
 func (rs *ranges) spanAt(at Ptr) *span {
 	r := rs.regionAt(at)
 	if r == nil {
 		return nil
 	}
-	s := r.first
-	for s.end() <= at {
-		s = s.next
-	}
-	return s
+	return r.spanAt(at)
 }
 
 // eachSlot visits every slot that has a page.
 func (rs *ranges) eachSlot(visit func(r *region, i int)) {
-	for _, a := range rs.arenas {
+	for _, a := range rs.allArenas() {
 		for _, r := range a.regions {
 			for i := range r.slots {
 				if r.slots[i].page != nil {
@@ -103,15 +118,4 @@ func (rs *ranges) eachSlot(visit func(r *region, i int)) {
 			}
 		}
 	}
-}
-
-// smallTwinOf is the arena for the same kind of block on small pages.
-func (rs *ranges) smallTwinOf(a *arena) *arena {
-	switch {
-	case a.graph != nil:
-		return a.graph.arenas[small]
-	case a.evictable:
-		return rs.evictable[small]
-	}
-	return rs.plain[small]
 }

@@ -2,8 +2,8 @@ package alloc
 
 // This file keeps a member's host pages between what it should have ready and what it is granted.
 
-// readyPages is how many host pages are made ahead in one step: a tenth of a second's worth.
-const readyPages = 16
+// readyStep is how much host memory is made ahead in one step: a tenth of a second's worth.
+const readyStep = 16 * largePage
 
 // hostToKeep is what no tick may take HostHeld below. A member that may have to give way keeps
 // pages for all its data if it has them, since each switch needs a different number.
@@ -29,13 +29,12 @@ func (p *pool) shedHost() {
 
 // getReady makes a few host pages ahead, or once there are enough, the shadows.
 func (p *pool) getReady() {
-	order, host := p.share.order.Terms, &p.pages.counts[OnHost]
+	order := p.share.order.Terms
 	if order.Ready+order.Shadow == 0 || order.Switching || p.mover.busy() {
 		return
 	}
-	before := host.kept()
-	err := p.keepHost(p.liveOnHost()+order.Ready+largePage, readyPages, func() bool { return p.share.order.Terms != order || p.workWaits() })
-	if err == nil && host.kept() > before {
+	made, err := p.keepHost(p.liveOnHost()+order.Ready+largePage, readyStep, func() bool { return p.share.order.Terms != order || p.workWaits() })
+	if err == nil && made {
 		p.followIn(0)
 	} else if err == nil && p.share.order.Terms == order && order.Shadow > 0 {
 		err = p.shadow(min(order.Shadow, p.pages.counts[OnDevice].inUse()))

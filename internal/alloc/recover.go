@@ -27,9 +27,11 @@ type request struct {
 	binding
 	missing, movable uint64 // at the best spot of the last attempt
 	ahead            uint64 // what grow wants cached beyond the need
+	heldBefore       uint64 // on the device, before it traded any page
 	external         bool   // for memory that the program gets from the driver itself
 	startsOver       int
 	intoMargin       bool
+	waitedToTrade    bool
 	noted            *note // of the grow that served it
 
 	reclaims     int // of host cache, from the other pools
@@ -39,6 +41,9 @@ type request struct {
 	plea         plea
 	recovery
 }
+
+// mostPages is what the block may need in new pages, since it may straddle one more than its size says.
+func (r *request) mostPages() uint64 { return r.arena.least.roundUp(r.size) + r.arena.least.bytes() }
 
 // recovery is what oom_retry has allowed since the request last slept.
 type recovery struct {
@@ -71,9 +76,9 @@ func (e *Engine) allocSlowly(ctx context.Context, p *pool, asked Request) (Block
 	if err == nil && r.ahead > 0 {
 		shared := r.arena
 		if shared.graph != nil {
-			shared = p.ranges.plain[shared.class]
+			shared = p.ranges.homeOf(r.size)
 		}
-		p.stock(shared, r.ahead)
+		p.stock(shared, shared.most, r.ahead)
 	}
 	p.advisor.conclude(r.noted, "")
 	return block, p.named(err)

@@ -13,9 +13,9 @@ type roster struct {
 	holdings  map[holdingKey]*holding
 	changed   []*holding
 
-	// Both are by Location. Each page size has its own shelf, since little room may admit only the smaller.
+	// Both are by Location. Blocks on small pages alone have their own shelf, since little room may admit only those.
 	bytes   [2]uint64
-	shelves [2][len(sizeClasses)]ranking[*holding]
+	shelves [2][2]ranking[*holding]
 }
 
 type rosterPage struct {
@@ -32,7 +32,7 @@ type holdingKey struct {
 type holding struct {
 	holdingKey
 	span    *span
-	class   sizeClass
+	shelf   uint64
 	bytes   uint64
 	rank    rank // on its shelf
 	changed bool
@@ -73,15 +73,15 @@ func (r *roster) recount(notes []blockNote) {
 // count takes in those of a live block's pages that are not counted yet.
 func (r *roster) count(s *span) {
 	region := s.region
-	for i := region.slotOf(s.addr); i <= region.slotOf(s.end()-1); i++ {
+	for i, sl := range s.slots() {
 		if _, counted := r.pages[region.addrOf(i)]; counted {
 			continue
 		}
-		pg := rosterPage{size: region.arena.class.bytes()}
+		pg := rosterPage{size: sl.class().bytes()}
 		if owner := s.ownerOf(i); owner != nil {
-			key := holdingKey{owner.born, region.slots[i].where}
+			key := holdingKey{owner.born, sl.where}
 			if pg.of = r.holdings[key]; pg.of == nil {
-				pg.of = &holding{holdingKey: key, span: owner, class: region.arena.class}
+				pg.of = &holding{holdingKey: key, span: owner, shelf: bit(region.arena.most == small)}
 				r.holdings[key] = pg.of
 			}
 			r.resize(pg.of, pg.size)
@@ -98,7 +98,7 @@ func (s *span) ownerOf(slot int) (owner *span) {
 		return nil
 	}
 	held, wanted := false, sl.where == OnDevice
-	run{span: s, lo: s.region.addrOf(slot), hi: s.region.addrOf(slot + 1)}.eachSpan(func(n *span) {
+	run{span: s, region: s.region, lo: s.region.addrOf(slot), hi: s.region.addrOf(s.region.after(slot))}.eachSpan(func(n *span) {
 		if n.kind != liveSpan {
 			return
 		}
@@ -124,7 +124,7 @@ func (r *roster) resize(h *holding, change uint64) {
 // refile moves each changed holding to its place on its shelf, or off it.
 func (r *roster) refile() {
 	for _, h := range r.changed {
-		shelf := &r.shelves[h.where][h.class]
+		shelf := &r.shelves[h.where][h.shelf]
 		shelf.remove(h.rank)
 		if h.changed = false; h.bytes == 0 {
 			delete(r.holdings, h.holdingKey)
@@ -149,8 +149,8 @@ const shortlistDepth = 16
 
 // appendShortlist appends enough for need from both ends of each shelf at one Location.
 func (r *roster) appendShortlist(runs []run, from Location, need uint64) []run {
-	for _, class := range sizeClasses {
-		shelf := &r.shelves[from][class]
+	for i := range r.shelves[from] {
+		shelf := &r.shelves[from][i]
 		var last *holding // of the low end, where the high end stops
 		left, count := need, 0
 		take := func(h *holding) (more bool) {
@@ -174,8 +174,8 @@ func (h *holding) appendRuns(runs []run) []run {
 	if s.born != h.born {
 		return runs
 	}
-	for r, i := s.region, s.region.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
-		if r.slots[i].where == h.where && s.ownerOf(i) == s {
+	for i, sl := range s.slots() {
+		if sl.where == h.where && s.ownerOf(i) == s {
 			runs = s.appendPage(runs, i)
 		}
 	}

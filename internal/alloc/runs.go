@@ -1,6 +1,7 @@
 package alloc
 
 import (
+	"iter"
 	"math"
 	"slices"
 	"time"
@@ -18,14 +19,33 @@ type run struct {
 
 func (r run) size() uint64 { return uint64(r.hi - r.lo) }
 
-func (r run) class() sizeClass { return r.region.arena.class }
+// slots yields the page table entries of the run's pages.
+func (r run) slots() iter.Seq2[int, *slot] { return r.region.between(r.lo, r.hi) }
 
-func (r run) pages() int { return r.class().pages(r.size()) }
-
-// top is the run's highest pages. What stays then still adjoins the block below.
-func (r run) top(pages int) run {
-	r.lo = r.hi - Ptr(r.class().times(min(pages, r.pages())))
+// topPage is the run's highest page. Without it, what stays still adjoins the block below.
+func (r run) topPage() run {
+	r.lo = r.region.pageDown(r.hi - 1)
 	return r
+}
+
+// appendChosen asks choose about each page from the top down, and appends those that it accepts.
+func (r run) appendChosen(chosen []run, choose func(sizeClass) bool) []run {
+	for r.hi > r.lo {
+		pg := r.topPage()
+		if r.hi = pg.lo; choose(classWithin(pg.size())) {
+			chosen = appendBelow(chosen, pg)
+		}
+	}
+	return chosen
+}
+
+// appendBelow appends a run, or extends the last one if it adjoins that from below.
+func appendBelow(runs []run, r run) []run {
+	if last := len(runs) - 1; last >= 0 && runs[last].region == r.region && runs[last].lo == r.hi {
+		runs[last].lo = r.lo
+		return runs
+	}
+	return append(runs, r)
 }
 
 // eachSpan visits the spans over a run of live data, those that only share its first page too.
@@ -38,10 +58,8 @@ func (r run) eachSpan(visit func(*span)) {
 
 // eachFree visits the free spans under a cached run.
 func (r run) eachFree(visit func(*span)) {
-	for s := r.span; s != nil && s.addr < r.hi; s = s.next {
-		if s.end() > r.lo {
-			visit(s)
-		}
+	for s := r.region.spanFrom(r.span, r.lo); s != nil && s.addr < r.hi; s = s.next {
+		visit(s)
 	}
 }
 
@@ -68,32 +86,35 @@ func (rs *ranges) stretch(seed *span, usable func(*span) bool) (first, last *spa
 	return first, last
 }
 
-// cachedRuns appends the cached pages of one size whose fences the caller accepts.
-func (rs *ranges) cachedRuns(runs []run, where Location, class sizeClass, accept func(fence) bool) []run {
+// cachedRuns lists the cached pages whose fences the caller accepts.
+func (rs *ranges) cachedRuns(where Location, accept func(fence) bool) (runs []run) {
 	kind := freeKind(where)
 	usable := func(s *span) bool { return s.kind == kind && accept(s.fence) }
 	for _, a := range rs.arenas {
-		if a.class != class || a.reserved || a.freePages[where] == 0 {
+		if a.free[where] == 0 {
 			continue
 		}
 		rs.scans++
-		found := 0
+		var found uint64
 		collect := func(seed *span) {
 			first, last := rs.stretch(seed, usable)
-			if first == nil || class.up(first.addr) >= class.down(last.end()) {
+			if first == nil {
 				return
 			}
-			r := run{span: first, region: first.region, lo: class.up(first.addr), hi: class.down(last.end())}
+			r := run{span: first, region: first.region, lo: first.region.pageUp(first.addr), hi: first.region.pageDown(last.end())}
+			if r.lo >= r.hi {
+				return
+			}
 			r.eachFree(func(s *span) {
 				r.busy = r.busy || !s.fence.passed()
 				r.used, r.usedAt = max(r.used, s.used), max(r.usedAt, s.usedAt)
 			})
-			found += r.pages()
+			found += r.size()
 			runs = append(runs, r)
 		}
 		// Very small spans are skipped: there are many, and they seldom make up a whole page.
-		for _, least := range [...]uint64{class.bytes() / 4, 0} {
-			if found < a.freePages[where] {
+		for _, least := range [...]uint64{a.most.bytes() / 4, a.least.bytes() / 4, 0} {
+			if found < a.free[where] {
 				a.eachIndex(where, func(x *index) { x.each(least, collect) })
 			}
 		}
@@ -103,17 +124,18 @@ func (rs *ranges) cachedRuns(runs []run, where Location, class sizeClass, accept
 
 func anyFence(fence) bool { return true }
 
-// detach takes a cached run's pages from under their addresses, which stay
+// detach takes cached runs' pages from under their addresses, which stay
 // mapped, and out of use, until the work queued on them is done.
-func (rs *ranges) detach(list []*page, r run) []*page {
-	s := rs.take(r.span, r.lo, r.hi)
-	s.kind = staleSpan
-	rs.stale = append(rs.stale, s)
-	slots := s.slots()
-	for i := range slots {
-		slots[i].stale, slots[i].paused = true, false
-		list = append(list, slots[i].page)
-		rs.pages.countFree(r.region.arena, slots[i].where, -1)
+func (rs *ranges) detach(list []*page, runs ...run) []*page {
+	for _, r := range runs {
+		s := rs.take(r)
+		s.kind = staleSpan
+		rs.stale = append(rs.stale, s)
+		for _, sl := range s.slots() {
+			sl.stale, sl.paused = true, false
+			list = append(list, sl.page)
+			rs.pages.countTaken(r.region.arena, sl)
+		}
 	}
 	return list
 }
@@ -122,12 +144,12 @@ func (rs *ranges) detach(list []*page, r run) []*page {
 func firstPages(runs []run, size uint64, atLeast bool) []run {
 	var kept []run
 	for _, r := range runs {
-		pages := int(size >> r.class().shift())
-		if atLeast {
-			pages = r.class().pages(size)
+		if size < r.size() && atLeast {
+			r.hi = r.region.pageUp(r.lo + Ptr(size))
+		} else if size < r.size() {
+			r.hi = r.region.pageDown(r.lo + Ptr(size))
 		}
-		if pages = min(pages, r.pages()); pages > 0 {
-			r.hi = r.lo + Ptr(r.class().times(pages))
+		if r.hi > r.lo {
 			size = above(size, r.size())
 			kept = append(kept, r)
 		}
@@ -143,7 +165,7 @@ func (r *region) appendLiveRuns(runs []run, from Location) []run {
 		if s.kind != liveSpan {
 			continue
 		}
-		for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
+		for i := range s.slots() {
 			held[i] = held[i] || s.staysAt(from)
 			wanted[i] = wanted[i] || from == OnDevice || !s.paused()
 			if owners[i] == nil || s.born > owners[i].born {
@@ -164,11 +186,11 @@ func (r *region) appendLiveRuns(runs []run, from Location) []run {
 func (s *span) appendPage(runs []run, slot int) []run {
 	r := s.region
 	if last := len(runs) - 1; last >= 0 && runs[last].span == s && runs[last].hi == r.addrOf(slot) {
-		runs[last].hi = r.addrOf(slot + 1)
+		runs[last].hi = r.addrOf(r.after(slot))
 		return runs
 	}
 	busy := r.arena.evictable && !s.fence.passed()
-	return append(runs, run{span: s, region: r, lo: r.addrOf(slot), hi: r.addrOf(slot + 1), used: s.used, usedAt: s.usedAt, busy: busy})
+	return append(runs, run{span: s, region: r, lo: r.addrOf(slot), hi: r.addrOf(r.after(slot)), used: s.used, usedAt: s.usedAt, busy: busy})
 }
 
 // at is the test for runsWhere that finds the pages which may leave a Location.
@@ -178,8 +200,13 @@ func at(where Location) func(*slot) bool {
 
 // runsWhere lists the pages that hold data, a graph's free ones included, and that pass a test.
 // It leaves out every page that holds data of a span that is skipped.
-func (rs *ranges) runsWhere(wanted func(*slot) bool, skipped func(*span) bool) (runs []run) {
-	for _, a := range rs.arenas {
+func (rs *ranges) runsWhere(wanted func(*slot) bool, skipped func(*span) bool) []run {
+	return runsIn(rs.allArenas(), wanted, skipped)
+}
+
+// runsIn is runsWhere for some arenas.
+func runsIn(arenas []*arena, wanted func(*slot) bool, skipped func(*span) bool) (runs []run) {
+	for _, a := range arenas {
 		for _, r := range a.regions {
 			firsts, left := make([]*span, len(r.slots)), make([]bool, len(r.slots))
 			for s := r.first; s != nil; s = s.next {
@@ -187,7 +214,7 @@ func (rs *ranges) runsWhere(wanted func(*slot) bool, skipped func(*span) bool) (
 					continue
 				}
 				skip := skipped(s)
-				for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
+				for i := range s.slots() {
 					if left[i] = left[i] || skip; firsts[i] == nil {
 						firsts[i] = s
 					}
@@ -197,9 +224,9 @@ func (rs *ranges) runsWhere(wanted func(*slot) bool, skipped func(*span) bool) (
 				if last := len(runs) - 1; s == nil || left[i] || r.slots[i].page == nil || !wanted(&r.slots[i]) {
 					continue
 				} else if last >= 0 && runs[last].region == r && runs[last].hi == r.addrOf(i) {
-					runs[last].hi = r.addrOf(i + 1)
+					runs[last].hi = r.addrOf(r.after(i))
 				} else {
-					runs = append(runs, run{span: s, region: r, lo: r.addrOf(i), hi: r.addrOf(i + 1)})
+					runs = append(runs, run{span: s, region: r, lo: r.addrOf(i), hi: r.addrOf(r.after(i))})
 				}
 			}
 		}
@@ -217,7 +244,7 @@ func (rs *ranges) reapAtMost(pages int) (stopped bool) {
 			return false
 		}
 		r := s.region
-		for i := r.slotOf(s.addr); i <= r.slotOf(s.end()-1); i++ {
+		for i := range s.slots() {
 			if r.slots[i].page == nil {
 				continue
 			}

@@ -77,7 +77,55 @@ func withManyTags(ask func(*rig)) func(*testing.B, int) func() {
 	}
 }
 
+func findingInnerAddresses(b *testing.B, size int) func() {
+	r := newRig(b, simgpu.H100(), alloc.Options{})
+	blocks, next := make([]alloc.Block, size), 0
+	for i := range blocks {
+		blocks[i], _ = r.Alloc(background, alloc.Request{Size: KiB})
+	}
+	return func() {
+		next = (next + 7919) % size
+		_, found := r.Find(0, blocks[next].Ptr+100)
+		equal(b, "found", found, true)
+	}
+}
+
+func servingStreamsInTurn(b *testing.B, size int) func() {
+	r := newRig(b, simgpu.H100(), alloc.Options{})
+	next := 0
+	serve := func() {
+		next = next%size + 1
+		r.must(r.Free(r.alloc(alloc.Request{Size: 4 * KiB, Stream: alloc.Stream(next)}), alloc.Stream(next)))
+	}
+	for stream := range alloc.Stream(size) {
+		r.must(r.KeepStream(0, stream+1))
+		serve()
+	}
+	return serve
+}
+
+func capturingBesideGraphs(b *testing.B, size int) func() {
+	r := newRig(b, simgpu.H100(), alloc.Options{Policy: packing()})
+	var last alloc.Graph
+	capture := func() alloc.Block {
+		last++
+		r.must(r.BeginCapture(0))
+		defer func() { r.must(r.EndCapture(0)) }()
+		return r.alloc(alloc.Request{Size: 4 * KiB, Graph: last})
+	}
+	for range size {
+		capture()
+	}
+	return func() {
+		r.must(r.Free(capture(), 0))
+		r.must(r.ReleaseGraph(0, last))
+	}
+}
+
 func BenchmarkAtTenTimesTheSize(b *testing.B) {
+	b.Run("inner address", func(b *testing.B) { atTenTimes(b, 10_000, findingInnerAddresses) })
+	b.Run("streams", func(b *testing.B) { atTenTimes(b, 500, servingStreamsInTurn) })
+	b.Run("graphs", func(b *testing.B) { atTenTimes(b, 800, capturingBesideGraphs) })
 	b.Run("eviction", func(b *testing.B) { atTenTimes(b, 2000, evicting(wire.ShortlistByUse)) })
 	b.Run("eviction of ordinary blocks", func(b *testing.B) { atTenTimes(b, 2000, evictingOrdinaryBlocks) })
 	b.Run("eviction with no shortlist", func(b *testing.B) { atTenTimes(b, 2000, evicting(wire.ShortlistAll)) })

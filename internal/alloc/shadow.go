@@ -3,6 +3,7 @@ package alloc
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 )
 
@@ -64,7 +65,7 @@ func (p *pool) shadow(size uint64) error {
 	}
 	what := move{to: OnHost, shadowOnly: true, noTrade: true, stop: func() bool { return p.disturbed(passed) }}
 	runs := p.likelyToMove(OnDevice, size)
-	if p.unshadowed(runs) == [2]int{} {
+	if p.unshadowed(runs) == (pageTally{}) {
 		return nil
 	}
 	if err := p.prepareHostFor(runs, what.stop); err != nil || p.mover.busy() || what.calledOff() {
@@ -84,13 +85,24 @@ func (p *pool) shadow(size uint64) error {
 	return err
 }
 
-// unshadowed counts the runs' pages that have no shadow, by sizeClass.
-func (p *pool) unshadowed(runs []run) (count [2]int) {
+// unshadowed counts the runs' pages that have no shadow.
+func (p *pool) unshadowed(runs []run) (count pageTally) {
 	for _, r := range runs {
-		for _, sl := range r.region.between(r.lo, r.hi) {
+		for _, sl := range r.slots() {
 			if p.shadows.of[sl.page] == nil {
-				count[r.class()]++
+				count[sl.class()]++
 			}
+		}
+	}
+	return count
+}
+
+// cachedOnHost counts the host pages that hold no data.
+func (p *pool) cachedOnHost() pageTally {
+	count := p.pages.counts[OnHost].spare.tally()
+	for _, r := range p.ranges.cachedRuns(OnHost, anyFence) {
+		for _, sl := range r.slots() {
+			count[sl.class()]++
 		}
 	}
 	return count
@@ -98,32 +110,45 @@ func (p *pool) unshadowed(runs []run) (count [2]int) {
 
 // prepareHostFor makes the host pages that evicting the runs would need.
 func (p *pool) prepareHostFor(runs []run, stop func() bool) error {
-	wanted, cached := p.unshadowed(runs), &p.pages.counts[OnHost].cached
-	if err := p.reclaimHost(small.times(wanted[small]) + large.times(wanted[large])); err != nil {
+	wanted := p.unshadowed(runs)
+	if err := p.reclaimHost(wanted.bytes()); err != nil {
 		return err
 	}
+	lacking := wanted.beyond(p.cachedOnHost())
 	for _, class := range sizeClasses {
-		if err := p.stockHost(class, wanted[class]-class.pages(cached[class]), stop); err != nil {
+		if err := p.stockHost(class, lacking[class], stop); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// keepHost makes up to most large host pages towards size bytes of them, and small ones as far as it has use for those.
-func (p *pool) keepHost(size, most uint64, stop func() bool) error {
+// keepHost makes up to most bytes of host pages towards size bytes of them. A page can only move to one of its own size,
+// so those that the live data would need come first, in place of any that it would not. The rest are large.
+func (p *pool) keepHost(size, most uint64, stop func() bool) (made bool, err error) {
 	host := &p.pages.counts[OnHost]
-	lacking := func() uint64 { return above(size, host.kept()) }
-	if lacking() < smallPage || !p.hasHostPages() {
-		return nil
+	if size <= host.inUse() || !p.hasHostPages() {
+		return false, nil
 	}
-	movable := p.withGraphs(p.shortlist(OnDevice, true, size), OnDevice, everything)
-	onSmallPages := slices.DeleteFunc(movable, func(r run) bool { return r.class() != small })
-	count := min(p.unshadowed(onSmallPages)[small]-small.pages(host.cached[small]), int(lacking()>>small.shift()))
-	if err := p.stockHost(small, count, stop); err != nil {
-		return err
+	wanted := p.unshadowed(p.likelyToMove(OnDevice, size-host.inUse()+p.shadows.bytes))
+	cached := p.cachedOnHost()
+	lacking, surplus := wanted.beyond(cached), cached.beyond(wanted)
+	if excess := above(host.kept()+min(lacking.bytes(), most), size); lacking != (pageTally{}) && excess > 0 {
+		what := release{size: min(excess, lacking.bytes()), atLeast: true}
+		unwanted := func(class sizeClass) bool { return surplus.take(class) && what.takes(class) }
+		p.releaseUnlocked(p.takeIdle(OnHost, what.wantsMore, unwanted))
 	}
-	return p.stockHost(large, int(min(lacking()>>large.shift(), most)), stop)
+	before := host.kept()
+	stock := func(class sizeClass, count int) {
+		if room := above(min(size, before+most), host.kept()); err == nil {
+			err = p.stockHost(class, min(count, class.within(room)), stop)
+		}
+	}
+	for _, class := range slices.Backward(sizeClasses[:]) {
+		stock(class, lacking[class])
+	}
+	stock(large, math.MaxInt)
+	return host.kept() > before, err
 }
 
 // stockHost adds up to count spare host pages, each ready to be copied onto.

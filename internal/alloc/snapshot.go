@@ -20,7 +20,7 @@ func (p *pool) snapshot(view *wire.Pool) *wire.Pool {
 		Now: p.now, Wall: time.Duration(now.UnixNano()), Zone: time.Duration(zone) * time.Second,
 		// Pages that only wait for queued work to be released count as released.
 		Total: p.info.Total, Free: p.budget.cardFree() + counts.draining, Limit: limit,
-		Held: counts.kept(), Cached: counts.cachedBytes(), Live: p.live,
+		Held: counts.kept(), Cached: counts.cached, Live: p.live,
 		Host: p.host, HostHeld: p.pages.counts[OnHost].kept(), HostTotal: p.hostTotal,
 		PeakLive: p.highestLive(), RecentLive: p.recentLive, RecentInUse: max(p.recentInUse, counts.inUse()),
 		Allocations: p.allocations, Moves: p.moves, Refusals: p.refusals, Evicted: p.evicted, Restored: p.restored,
@@ -33,7 +33,7 @@ func (p *pool) snapshot(view *wire.Pool) *wire.Pool {
 
 func (r *request) question() wire.Request {
 	return wire.Request{
-		Size: r.Size, Missing: r.missing, Movable: r.movable, PageSize: r.arena.class.bytes(),
+		Size: r.Size, Missing: r.missing, Movable: r.movable, PageSize: r.arena.least.bytes(),
 		Stream: r.lane.number, Client: r.account.client, Tag: r.account.tag, Evictable: r.Evictable,
 	}
 }

@@ -1,6 +1,7 @@
 package alloc
 
 import (
+	"iter"
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
@@ -39,7 +40,7 @@ const (
 // It is three cache lines long, and a neighbour needs only the first.
 type span struct {
 	addr       Ptr
-	size       uint64
+	size       uint64 // zero once it has been merged away
 	prev, next *span
 	index      *index // nil while live, loose, stale or frozen
 	link       *span  // the next in its list of the index or, while live, of the block table
@@ -90,8 +91,8 @@ func (s *span) dropUsers() {
 
 func (s *span) end() Ptr { return s.addr + Ptr(s.size) }
 
-// slots are the page table entries under a span that is mapped throughout.
-func (s *span) slots() []slot { return s.region.between(s.addr, s.end()) }
+// slots yields the page table entries of the pages under a span.
+func (s *span) slots() iter.Seq2[int, *slot] { return s.region.between(s.addr, s.end()) }
 
 // staysAt reports whether a live block keeps its pages at a Location, even while the program is quiet.
 func (s *span) staysAt(where Location) bool {
@@ -111,7 +112,7 @@ func (s *span) movesUngated() bool {
 func (s *span) hostPageBytes() (size uint64) {
 	for _, sl := range s.slots() {
 		if sl.where == OnHost {
-			size += s.region.arena.class.bytes()
+			size += sl.class().bytes()
 		}
 	}
 	return size
@@ -151,7 +152,7 @@ func (rs *ranges) absorbNext(s *span) {
 	if s.next = n.next; s.next != nil {
 		s.next.prev = s
 	}
-	n.next, rs.unusedSpans = rs.unusedSpans, n
+	n.size, n.next, rs.unusedSpans = 0, rs.unusedSpans, n
 }
 
 // cutAt makes a boundary at addr inside an indexed span, and returns the upper part.
@@ -164,13 +165,9 @@ func (rs *ranges) cutAt(s *span, addr Ptr) *span {
 	return rest
 }
 
-// take makes one span of the indexed spans between lo and hi, behind all their
-// fences. from is any span at or below lo. The caller must file what it gets.
-func (rs *ranges) take(from *span, lo, hi Ptr) *span {
-	s := from
-	for s.end() <= lo {
-		s = s.next
-	}
+// take makes one span of the indexed spans under a run, behind all their fences. The caller must file what it gets.
+func (rs *ranges) take(r run) *span {
+	s, lo, hi := r.region.spanFrom(r.span, r.lo), r.lo, r.hi
 	if s.addr < lo {
 		s = rs.cutAt(s, lo)
 	}
@@ -263,4 +260,16 @@ func (rs *ranges) carve(s *span, size uint64) *span {
 		x.insert(rs.split(s, size))
 	}
 	return s
+}
+
+// carveTop takes the end of an indexed span.
+func (rs *ranges) carveTop(s *span, size uint64) *span {
+	x := s.index
+	x.remove(s)
+	if s.size == size {
+		return s
+	}
+	top := rs.split(s, s.size-size)
+	x.insert(s)
+	return top
 }

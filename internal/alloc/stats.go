@@ -73,7 +73,7 @@ func (p *pool) stats(names int) Stats {
 		Anchored: p.anchored, Shadowed: p.shadows.bytes, GateShuts: p.latch.shuts, GateFailures: p.latch.failures, LastGateFailure: failure,
 		Total: p.info.Total, Limit: p.budget.limitBytes(), Limits: p.budget.limitsByOwner(), Ceiling: p.budget.ceiling,
 		ProcessLimit: p.budget.processLimit(), Process: p.budget.processBytes(), ProcessEstimated: p.budget.processLimit() != 0 && p.budget.rest.estimated,
-		Live: p.live, Held: counts.held, Cached: counts.cachedBytes() + counts.draining,
+		Live: p.live, Held: counts.held, Cached: counts.cached + counts.draining,
 		Host: p.host, HostHeld: p.pages.counts[OnHost].held, Charged: p.budget.charged,
 		PeakLive: p.highestLive(), PeakHeld: p.pages.peakHeld, PeakHost: p.peakHost,
 		Allocations: p.allocations, Frees: p.frees, Refusals: p.refusals, PageMoves: p.moves,
@@ -105,7 +105,7 @@ func (e *Engine) Totals(device int) Totals {
 	counts := &p.pages.counts[OnDevice]
 	return Totals{
 		Total: p.info.Total, Limit: p.budget.limitBytes(), Charged: p.budget.charged,
-		Live: p.live, Held: counts.held, Cached: counts.cachedBytes() + counts.draining, Host: p.host,
+		Live: p.live, Held: counts.held, Cached: counts.cached + counts.draining, Host: p.host,
 		Allocations: p.allocations, Frees: p.frees, Refusals: p.refusals,
 		PeakLive: p.markedLive, PeakHeld: p.pages.markedHeld,
 	}

@@ -41,7 +41,7 @@ func (e *Engine) Unsuspend(ctx context.Context, tag string) error {
 func (p *pool) keepsOffTheCard(r *request) bool {
 	return p.latch.suspended && r.refusals == 0 && r.account.overspent(r.Size) == nil &&
 		r.account.placement != wire.PlaceDevice && r.account.placement != wire.PlaceAsk &&
-		p.obtainable(OnHost) >= r.size+r.arena.class.bytes()
+		p.obtainable(OnHost) >= r.mostPages()
 }
 
 func (p *pool) suspend(ctx context.Context, tag string, interrupted func() bool) error {

@@ -92,7 +92,7 @@ func (p *pool) adjust(wish wire.Adjustment) error {
 	if p.parked() {
 		return nil
 	}
-	p.stock(p.ranges.plain[large], wish.Create)
+	p.stock(p.ranges.largestHome(), large, wish.Create)
 	if p.restoreDue = 0; wish.Restore == 0 || wish.Evict > 0 || p.host == 0 {
 		return nil
 	}
@@ -118,8 +118,8 @@ func (p *pool) giveWay(wish wire.Adjustment) (err error) {
 		err = p.shadow(min(wish.Shadow, everything))
 	}
 	if err == nil && !p.closed {
-		const pagesARound = 128 // few, so that the next tick can change its mind
-		err = p.keepHost(p.hostKept, pagesARound, nil)
+		const aRound = 128 * largePage // little, so that the next tick can change its mind
+		_, err = p.keepHost(p.hostKept, aRound, nil)
 	}
 	if err != nil && p.engine.background.Err() == nil {
 		p.log.Warn("cannot move data to the host", "error", err)

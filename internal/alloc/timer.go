@@ -65,7 +65,7 @@ const choreDelay = 20 * time.Millisecond
 
 func (p *pool) scheduleChores() {
 	due := p.pages.counts[OnDevice].draining > 0 || p.pages.counts[OnHost].draining > 0 || len(p.mover.unmapped) > 0 ||
-		(p.over && p.pages.counts[OnDevice].cachedBytes() > 0)
+		(p.over && p.pages.counts[OnDevice].cached > 0)
 	if due && p.chores.stop == nil {
 		p.schedule(&p.chores, choreDelay, p.doChores)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
@@ -98,8 +99,7 @@ func (p *pool) drain(ctx context.Context, where Location, size uint64) error {
 	for tries := len(p.ranges.stale); tries > 0 && counts.draining > goal; tries-- {
 		capturing := p.quiet.capturing()
 		next := slices.IndexFunc(p.ranges.stale, func(s *span) bool {
-			return !s.fence.passed() && (!capturing || s.fence.waitable(nil)) &&
-				slices.ContainsFunc(s.slots(), func(sl slot) bool { return sl.page != nil && sl.page.doomed && sl.where == where })
+			return !s.fence.passed() && (!capturing || s.fence.waitable(nil)) && s.drains(where)
 		})
 		if next < 0 {
 			break
@@ -113,13 +113,46 @@ func (p *pool) drain(ctx context.Context, where Location, size uint64) error {
 	return nil
 }
 
+// The bounds on Growth.Wait. Queued work may itself be waiting for the caller, so this wait must end.
+const (
+	longestWaitToTrade = time.Second
+	lookAgainAfter     = 200 * time.Microsecond
+)
+
+// mayWaitToTrade allows a request one wait, and none while the work that outlasted an earlier one goes on.
+func (p *pool) mayWaitToTrade(r *request) bool {
+	return !r.waitedToTrade && p.outlasting.passed() && !p.quiet.capturing()
+}
+
+// waitToTrade gives the work on a cached run some time to finish, and has the request start over.
+func (p *pool) waitToTrade(ctx context.Context, r *request, busy run, patience time.Duration) error {
+	var work fence
+	busy.eachFree(func(s *span) { work.join(s.fence) })
+	r.waitedToTrade = true
+	for end := p.now + min(patience, longestWaitToTrade); !work.passed() && p.now < end; p.readClock() {
+		if err := p.sleep(ctx, min(lookAgainAfter, end-p.now)); err != nil {
+			return err
+		}
+		p.fences.pollLanes()
+	}
+	p.outlasting = work
+	return errStartOver
+}
+
+// drains reports whether a stale span holds up the release of a page.
+func (s *span) drains(where Location) bool {
+	for _, sl := range s.slots() {
+		if sl.page != nil && sl.page.doomed && sl.where == where {
+			return true
+		}
+	}
+	return false
+}
+
 // awaitCache waits until size bytes of the cache are free of queued work, or all of it is.
 func (p *pool) awaitCache(ctx context.Context, where Location, size uint64) error {
-	var runs []run
-	for _, class := range sizeClasses {
-		size = above(size, class.times(len(p.pages.counts[where].spare[class])))
-		runs = p.ranges.cachedRuns(runs, where, class, anyFence)
-	}
+	size = above(size, p.pages.counts[where].spare.tally().bytes())
+	runs := p.ranges.cachedRuns(where, anyFence)
 	plainOrder(wire.ToMove, runs)
 	var work fence
 	for _, r := range runs {

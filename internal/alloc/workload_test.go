@@ -28,6 +28,7 @@ func erratic(seed uint64) *script {
 	return &script{
 		reserve: func(_ *wire.Pool, out *wire.Plan) error {
 			*out = wire.Plan{Floor: amount(), Ceiling: 8 * amount(), HostCeiling: amount(), Tick: time.Duration(random.IntN(99)) * time.Millisecond}
+			out.Homes = random.Uint64() & random.Uint64()
 			for range random.IntN(3) {
 				out.Rules = append(out.Rules, wire.Rule{
 					Client: []string{"", "*", "a"}[random.IntN(3)], MaxLive: amount(), RoundTo: amount() % (3 * MiB),
@@ -38,6 +39,7 @@ func erratic(seed uint64) *script {
 		},
 		grow: func(_ *wire.Pool, _ *wire.Request, out *wire.Growth) error {
 			*out = wire.Growth{Move: amount(), Create: amount(), Host: amount(), Refuse: random.IntN(20) == 0}
+			out.PageSize, out.Wait = amount()%(20*MiB), time.Duration(random.IntN(3))*time.Millisecond
 			return fault()
 		},
 		evict: func(_ *wire.Pool, e *wire.Eviction, out *wire.Victims) error {

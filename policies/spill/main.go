@@ -58,6 +58,9 @@ func evict(_ *sdk.Pool, e *sdk.Eviction) sdk.Victims {
 	return sdk.Victims{NoOpinion: true}
 }
 
+// leastEviction spares the next few small requests an eviction each, since every one stops the program.
+const leastEviction = 32 * sdk.MiB
+
 func oomRetry(p *sdk.Pool, s *sdk.Shortage) sdk.Recovery {
 	if step, ok := patience.OwnMemory(s); ok {
 		return step
@@ -65,7 +68,7 @@ func oomRetry(p *sdk.Pool, s *sdk.Shortage) sdk.Recovery {
 	if p.HostTotal > 0 && !s.TriedHost {
 		// When the host cannot take the excess, moving data would only slow down a request that fails.
 		if s.Evictable > 0 && !s.TriedEvict && s.Short <= s.HostRoom {
-			return sdk.Recovery{Action: sdk.Evict, RestoreBelow: habit.evicting(p, s)}
+			return sdk.Recovery{Action: sdk.Evict, Bytes: min(leastEviction, ondemand.Allowed(p)/8, s.HostRoom), RestoreBelow: habit.evicting(p, s)}
 		}
 		return sdk.Recovery{Action: sdk.UseHost}
 	}

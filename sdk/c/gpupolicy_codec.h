@@ -69,7 +69,7 @@ static void put_rule(uint8_t *out, uint32_t at, const gp_rule *v) {
 }
 
 static void put_plan(uint8_t *out, uint32_t at, const gp_plan *v) {
-    uint8_t *b = open_reply(out, at, 72);
+    uint8_t *b = open_reply(out, at, 80);
     put_u64(b + 8, v->floor);
     put_u64(b + 16, v->ceiling);
     put_u64(b + 24, v->host_ceiling);
@@ -79,6 +79,7 @@ static void put_plan(uint8_t *out, uint32_t at, const gp_plan *v) {
         put_rule(out, element_at(b + 40, i), &v->rules[i]);
     put_u64(b + 56, v->margin);
     put_u32(b + 64, v->shortlist);
+    put_u64(b + 72, v->homes);
 }
 
 static void get_request(const uint8_t *in, uint32_t at, gp_request *v) {
@@ -95,11 +96,13 @@ static void get_request(const uint8_t *in, uint32_t at, gp_request *v) {
 }
 
 static void put_growth(uint8_t *out, uint32_t at, const gp_growth *v) {
-    uint8_t *b = open_reply(out, at, 40);
+    uint8_t *b = open_reply(out, at, 56);
     put_u64(b + 8, v->move);
     put_u64(b + 16, v->create);
     put_u64(b + 24, v->host);
     put_bool(b + 32, v->refuse);
+    put_u64(b + 40, v->page_size);
+    put_i64(b + 48, v->wait);
 }
 
 static void get_candidate(const uint8_t *in, uint32_t at, gp_candidate *v) {

@@ -263,6 +263,9 @@ typedef struct {
     uint64_t margin;
     // `shortlist` names the order by which evict chooses live data, so that it need not be offered every block.
     gp_shortlist shortlist;
+    // `homes` is the sizes at which blocks part into ranges of their own, as a sum of powers of two from 4 KiB to 4 GiB.
+    // Zero means 128 KiB + 1 MiB + 8 MiB.
+    uint64_t homes;
 } gp_plan;
 
 // `gp_request` is the question of grow: an allocation that lacks pages or meets a `GP_PLACE_ASK` rule.
@@ -273,7 +276,7 @@ typedef struct {
     uint64_t missing;
     // `movable` is the cache that lies elsewhere and could back the missing pages.
     uint64_t movable;
-    // `page_size` is the size of the pages that this block lies on.
+    // `page_size` is the smallest page that this block may lie on. `missing` is a multiple of it.
     uint64_t page_size;
     // `stream` numbers the caller's stream in order of first use; 0 is the default stream.
     uint64_t stream;
@@ -287,7 +290,7 @@ typedef struct {
 
 // `gp_growth` is the answer of grow. What it leaves uncovered of `missing` is created.
 typedef struct {
-    // `move` is how much to take from the cache.
+    // `move` is how much to take from the cache. `idle` pages that do not fit the block are traded for new ones that do.
     uint64_t move;
     // `create` is how much to take from the card. What exceeds the need is cached, room allowing.
     uint64_t create;
@@ -295,6 +298,10 @@ typedef struct {
     uint64_t host;
     // `refuse` turns the request down; oom_retry is asked next.
     bool refuse;
+    // `page_size` is the largest page to create. Small pages waste less, and take the driver longer. Zero means 16 MiB.
+    uint64_t page_size;
+    // `wait` is how long the request may wait, 1 s at the most, for queued work on cache that it would trade. Without it, that cache stays.
+    gp_duration wait;
 } gp_growth;
 
 // `gp_candidate` is a run of pages that evict may choose.

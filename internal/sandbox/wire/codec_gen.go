@@ -10,10 +10,10 @@ import (
 const (
 	poolBytes         = 248
 	usageBytes        = 24
-	planBytes         = 72
+	planBytes         = 80
 	ruleBytes         = 48
 	requestBytes      = 72
-	growthBytes       = 40
+	growthBytes       = 56
 	evictionBytes     = 32
 	candidateBytes    = 72
 	victimsBytes      = 24
@@ -245,6 +245,7 @@ func (v *Plan) get(r *reader, at, room int) {
 	}
 	v.Margin = le.Uint64(b[56:])
 	v.Shortlist = Shortlist(r.enum(b[64:], "Plan.Shortlist", uint32(lastShortlist)))
+	v.Homes = le.Uint64(b[72:])
 }
 
 func (v *Rule) get(r *reader, at, room int) {
@@ -279,6 +280,8 @@ func (v *Growth) get(r *reader, at, room int) {
 	v.Create = le.Uint64(b[16:])
 	v.Host = le.Uint64(b[24:])
 	v.Refuse = b[32] != 0
+	v.PageSize = le.Uint64(b[40:])
+	v.Wait = time.Duration(le.Uint64(b[48:]))
 }
 
 func (v *Eviction) put(w *writer, at int) {

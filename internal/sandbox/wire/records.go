@@ -102,6 +102,9 @@ type Plan struct {
 	Margin uint64
 	// Shortlist names the order by which evict chooses live data, so that it need not be offered every block.
 	Shortlist Shortlist
+	// Homes is the sizes at which blocks part into ranges of their own, as a sum of powers of two from 4 KiB to 4 GiB.
+	// Zero means 128 KiB + 1 MiB + 8 MiB.
+	Homes uint64
 }
 
 // Shortlist is an order of live data. Of more than 128 blocks, evict is offered those at its two ends:
@@ -158,7 +161,7 @@ type Request struct {
 	Missing uint64
 	// Movable is the cache that lies elsewhere and could back the missing pages.
 	Movable uint64
-	// PageSize is the size of the pages that this block lies on.
+	// PageSize is the smallest page that this block may lie on. Missing is a multiple of it.
 	PageSize uint64
 	// Stream numbers the caller's stream in order of first use; 0 is the default stream.
 	Stream uint64
@@ -172,7 +175,7 @@ type Request struct {
 
 // Growth is the answer of grow. What it leaves uncovered of Missing is created.
 type Growth struct {
-	// Move is how much to take from the cache.
+	// Move is how much to take from the cache. Idle pages that do not fit the block are traded for new ones that do.
 	Move uint64
 	// Create is how much to take from the card. What exceeds the need is cached, room allowing.
 	Create uint64
@@ -180,6 +183,10 @@ type Growth struct {
 	Host uint64
 	// Refuse turns the request down; oom_retry is asked next.
 	Refuse bool
+	// PageSize is the largest page to create. Small pages waste less, and take the driver longer. Zero means 16 MiB.
+	PageSize uint64
+	// Wait is how long the request may wait, 1 s at the most, for queued work on cache that it would trade. Without it, that cache stays.
+	Wait time.Duration
 }
 
 // Eviction is the question of evict: which pages should go, or come back.

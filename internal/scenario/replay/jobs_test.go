@@ -17,7 +17,7 @@ const (
 )
 
 // jobs are the five recorded jobs, with the most that lazyinit may hold over peak live.
-var jobs = map[string]float64{"gpt2_fixed": 1.03, "llama_lora": 1.03, "llama_serve": 1.03, "resnet_multiscale": 1.03, "prefetch_streams": 1.15}
+var jobs = map[string]float64{"gpt2_fixed": 1.02, "llama_lora": 1.02, "llama_serve": 1.02, "resnet_multiscale": 1.02, "prefetch_streams": 1.05}
 
 func recorded(t testing.TB, name string) *trace.Trace {
 	return open(t, filepath.Join(recordedFolder, name+".pickle.gz"))

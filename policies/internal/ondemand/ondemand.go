@@ -25,7 +25,19 @@ const (
 	maxRelief      = 3 * largePage
 )
 
+// Free neighbours of different streams stay apart, which leaves more pages partly used. So a
+// program with manyStreams gets pages of a quarter of each block.
+const manyStreams = 4
+
+// Cache that is busy and of the wrong page size can only be traded after a wait on the CPU. That
+// is worth it once the pool is over its slack by one part in busyShare.
+const (
+	busyShare = 25
+	busyWait  = 250 * time.Millisecond
+)
+
 var (
+	streams     uint64 // that have asked so far
 	moves       int    // since the last tick or relief
 	allocations uint64 // as of the last tick
 )
@@ -60,7 +72,14 @@ func Grow(p *sdk.Pool, r *sdk.Request) sdk.Growth {
 			relief.note(p.Now, min(relief.value+largePage, maxRelief))
 		}
 	}
-	return sdk.Growth{Move: r.Missing - create, Create: create}
+	growth := sdk.Growth{Move: r.Missing - create, Create: create}
+	if streams = max(streams, r.Stream+1); streams >= manyStreams {
+		growth.PageSize = max(r.Size/4, r.PageSize)
+	}
+	if p.Held > allowed+allowed/busyShare+2*largePage {
+		growth.Wait = busyWait
+	}
+	return growth
 }
 
 // Tick gives back what the last idle did not need, and what the card lacks of its headroom.

@@ -350,10 +350,13 @@ pub struct Plan {
     pub margin: u64,
     /// `shortlist` names the order by which evict chooses live data, so that it need not be offered every block.
     pub shortlist: Shortlist,
+    /// `homes` is the sizes at which blocks part into ranges of their own, as a sum of powers of two from 4 KiB to 4 GiB.
+    /// Zero means 128 KiB + 1 MiB + 8 MiB.
+    pub homes: u64,
 }
 
 impl Reply for Plan {
-    const SIZE: usize = 72;
+    const SIZE: usize = 80;
 
     fn put(&self, slot: &mut Slot) {
         slot.u64(8, self.floor);
@@ -363,6 +366,7 @@ impl Reply for Plan {
         slot.list(40, &self.rules);
         slot.u64(56, self.margin);
         slot.u32(64, self.shortlist as u32);
+        slot.u64(72, self.homes);
     }
 }
 
@@ -406,7 +410,7 @@ pub struct Request {
     pub missing: u64,
     /// `movable` is the cache that lies elsewhere and could back the missing pages.
     pub movable: u64,
-    /// `page_size` is the size of the pages that this block lies on.
+    /// `page_size` is the smallest page that this block may lie on. `missing` is a multiple of it.
     pub page_size: u64,
     /// `stream` numbers the caller's stream in order of first use; 0 is the default stream.
     pub stream: u64,
@@ -435,7 +439,7 @@ impl Question for Request {
 /// `Growth` is the answer of grow. What it leaves uncovered of `missing` is created.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Growth {
-    /// `r#move` is how much to take from the cache.
+    /// `r#move` is how much to take from the cache. `idle` pages that do not fit the block are traded for new ones that do.
     pub r#move: u64,
     /// `create` is how much to take from the card. What exceeds the need is cached, room allowing.
     pub create: u64,
@@ -443,16 +447,22 @@ pub struct Growth {
     pub host: u64,
     /// `refuse` turns the request down; oom_retry is asked next.
     pub refuse: bool,
+    /// `page_size` is the largest page to create. Small pages waste less, and take the driver longer. Zero means 16 MiB.
+    pub page_size: u64,
+    /// `wait` is how long the request may wait, 1 s at the most, for queued work on cache that it would trade. Without it, that cache stays.
+    pub wait: Duration,
 }
 
 impl Reply for Growth {
-    const SIZE: usize = 40;
+    const SIZE: usize = 56;
 
     fn put(&self, slot: &mut Slot) {
         slot.u64(8, self.r#move);
         slot.u64(16, self.create);
         slot.u64(24, self.host);
         slot.bool(32, self.refuse);
+        slot.u64(40, self.page_size);
+        slot.duration(48, self.wait);
     }
 }
 
