@@ -9,8 +9,8 @@ type arena struct {
 	least, most sizeClass // of its pages
 	evictable   bool      // its blocks are whole pages
 	graph       *graph    // nil for ordinary memory
-	// smaller is the home of the next smaller blocks, whose free memory this one's may use too. It may be nil.
-	smaller *arena
+	// lodgings are the other homes whose free memory its blocks may use where it lies.
+	lodgings []*arena
 	// ownEdges gives a new page that two blocks will share the smallest size, so that neither pins much of the other's.
 	ownEdges bool
 	// reserved is set while a graph may still use the arena's free pages, which

@@ -4,11 +4,11 @@ package alloc
 // that is where the home is growing, and the block would end up between two smaller ones.
 const leastLodging = 2 * smallPage
 
-// borrow looks beyond the request's own free memory: in the homes of smaller blocks, and at what other streams
+// borrow looks beyond the request's own free memory: in its lodgings, and at what other streams
 // freed. It returns nil if anything stands in the way.
 func (p *pool) borrow(r *Request, b *binding) *span {
-	// Smaller blocks fill a span from below, so from the top this one keeps clear of them.
-	for a := b.arena.smaller; a != nil; a = a.smaller {
+	// A home's own blocks fill a span from below, so from the top this one keeps clear of them.
+	for _, a := range b.arena.lodgings {
 		if s := a.fitFor(b.lane, max(b.size, leastLodging)); s != nil {
 			return p.ranges.carveTop(s, b.size)
 		}
@@ -19,7 +19,7 @@ func (p *pool) borrow(r *Request, b *binding) *span {
 	if s := p.behindOthers(r, b.lane, b.arena, b.size); s != nil {
 		return p.ranges.carve(s, b.size)
 	}
-	for a := b.arena.smaller; a != nil; a = a.smaller {
+	for _, a := range b.arena.lodgings {
 		if s := p.behindOthers(r, b.lane, a, max(b.size, leastLodging)); s != nil {
 			return p.ranges.carveTop(s, b.size)
 		}

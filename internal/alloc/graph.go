@@ -13,11 +13,9 @@ var errEvictableInGraph = invalid.Errorf("a graph's block cannot be evictable")
 // A graph owns every page that its blocks have lain on, because each replay uses
 // the addresses of the capture, whether or not those blocks are still live.
 type graph struct {
-	name Graph
-	// tiny and other are its two homes, each made at its first block. Its pages never leave
-	// it, so a third would only keep free memory from blocks that could use it.
-	tiny, other *arena
-	arenas      []*arena // those two, as far as they exist
+	name   Graph
+	homes  [3]*arena // each made at its first block
+	arenas []*arena  // those that exist
 }
 
 // graphHome is the arena for a graph's block.
@@ -27,15 +25,20 @@ func (rs *ranges) graphHome(name Graph, size uint64) *arena {
 		g = &graph{name: name}
 		rs.graphs[name] = g
 	}
-	home, shape := &g.tiny, arena{nextRegion: 256 * units.MiB}
+	home := &g.homes[bit(size > tinyBlock)+bit(size > mediumBlock)]
+	if *home != nil {
+		return *home
+	}
+	shape := arena{graph: g, reserved: true, nextRegion: 256 * units.MiB}
 	if size > tinyBlock {
-		home, shape = &g.other, arena{most: large, nextRegion: 16 * units.GiB}
+		shape.most, shape.nextRegion = large, 16*units.GiB
 	}
-	if *home == nil {
-		shape.graph, shape.reserved = g, true
-		*home = rs.newArena(shape)
-		g.arenas = append(g.arenas, *home)
+	*home = rs.newArena(shape)
+	// Its pages never leave the graph, so its blocks use each other's homes rather than take more.
+	for _, other := range g.arenas {
+		other.lodgings = append(other.lodgings, *home)
 	}
+	(*home).lodgings, g.arenas = slices.Clone(g.arenas), append(g.arenas, *home)
 	return *home
 }
 

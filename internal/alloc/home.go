@@ -6,12 +6,15 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/base/units"
 )
 
-// tinyBlock is the largest block that lies on small pages alone.
-const tinyBlock = 1 * units.MiB
+const (
+	// tinyBlock is the largest block that lies on small pages alone.
+	tinyBlock   = 1 * units.MiB
+	mediumBlock = 8 * units.MiB
+)
 
 // These are sums of powers of two, as Plan.Homes is.
 const (
-	plainHomes    = 128*units.KiB + tinyBlock + 8*units.MiB
+	plainHomes    = 128*units.KiB + tinyBlock + mediumBlock
 	possibleHomes = 8*units.GiB - 4*units.KiB
 )
 
@@ -21,6 +24,7 @@ type homes struct {
 	// Both are by order: n stands for the sizes above 2ⁿ⁻¹, up to 2ⁿ.
 	of   [65]*arena
 	upTo [65]*arena // by their largest blocks, also those that an earlier plan had
+	all  []*arena   // the same, the largest first
 }
 
 func orderOf(size uint64) int { return bits.Len64(size - 1) }
@@ -52,10 +56,10 @@ func (rs *ranges) partHomes(bounds uint64) {
 		}
 		h.of[order] = home
 	}
-	home = nil
+	h.all = nil
 	for _, a := range h.upTo {
 		if a != nil {
-			a.smaller, home = home, a
+			a.lodgings, h.all = h.all, append([]*arena{a}, h.all...)
 		}
 	}
 }

@@ -80,7 +80,7 @@ func (rs *ranges) placeInAnyHome(r *request) (best spot) {
 		return best
 	}
 	defer func() { r.arena = own }()
-	for r.arena = rs.largestHome(); r.arena != nil; r.arena = r.arena.smaller {
+	for _, r.arena = range rs.homes.all {
 		if here := rs.placeInOneSpan(r, deviceOnly); here.from != nil && here.better(&best) {
 			best = here
 		}

@@ -92,6 +92,15 @@ func TestASmallGraphHoldsSmallPages(t *testing.T) {
 	p.holds(t)
 }
 
+func TestAGraphsFreedBlocksServeSlightlyLargerOnes(t *testing.T) {
+	var p pattern
+	p.step("capture begin")
+	p.times(20, "alloc old%d 99MiB graph=1; alloc scale%[1]d 5MiB graph=1")
+	p.times(20, "alloc new%d 100MiB graph=1; free old%[1]d")
+	p.step("capture end; expect held <= 2310MiB")
+	p.holds(t)
+}
+
 func TestPhasesOfSmallAndLargeBlocksShareTheirPages(t *testing.T) {
 	const small, medium, large = "512KiB count=4096", "4MiB count=512", "512MiB count=4"
 	for _, phases := range [][2]string{{small, large}, {large, small}, {medium, large}, {large, medium}, {medium, small}} {
