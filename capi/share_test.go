@@ -39,7 +39,9 @@ func TestSharing(t *testing.T) {
 		"a driver without host pages is refused":      aDriverWithoutHostPagesIsRefused,
 		"two cards run or wait together":              twoCardsRunOrWaitTogether,
 		"ranks run or wait together":                  ranksRunOrWaitTogether,
-		"an interrupt reaches a member that waits":    anInterruptReachesAMemberThatWaits,
+		"an interrupt ends a wait at the gate":        anInterruptEnds("pass", "interrupted"),
+		"an interrupt ends an allocation's wait":      anInterruptEnds("alloc 128", "refused 2"),
+		"an interrupt ends a capture's wait":          anInterruptEnds("capture", "ok"),
 	})
 }
 
@@ -294,16 +296,23 @@ func ranksRunOrWaitTogether(t *testing.T) {
 	finish(crowded.expect("ok"), alone.expect("ok"), bystander)
 }
 
-func anInterruptReachesAMemberThatWaits(t *testing.T) {
-	m := newMachine(t)
-	m.arbiter()
-	holder, waiter := m.member("holder", large), m.member("waiter", large)
-	m.favour(holder)
-	waiter.queue()
-	m.until("the interrupt has got through", func() bool { // one that falls between two of the gate's naps is missed
-		waiter.signal(syscall.SIGINT)
-		return len(waiter.answers) > 0
-	})
-	waiter.expect("interrupted")
-	finish(holder)
+// anInterruptEnds checks a command's wait for its turn, and that the member can then finish a pass out of turn.
+func anInterruptEnds(command, answer string) func(*testing.T) {
+	return func(t *testing.T) {
+		m := newMachine(t)
+		m.arbiter()
+		holder, waiter := m.member("holder", large), m.member("waiter", large)
+		m.favour(holder)
+		waiter.send(command)
+		m.until("it waits for its turn", waiter.awaitsTurn)
+		m.until("the interrupt has got through", func() bool { // one that comes just before the wait is missed
+			waiter.signal(syscall.SIGINT)
+			return len(waiter.answers) > 0
+		})
+		if waiter.expect(answer); command != "pass" {
+			waiter.send("pass")
+			waiter.expect("interrupted")
+		}
+		finish(holder)
+	}
 }

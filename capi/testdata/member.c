@@ -11,6 +11,7 @@
  *   free        frees what the last alloc added                  "ok"
  *   info        asks cuMemGetInfo of the first card              "FREE TOTAL", in MiB
  *   limit SIZE  calls gpupolicy_set_limit for the first card     "ok"
+ *   capture     begins and ends one through gpupolicy.h          "ok"
  *   jam         queues work that does not end before "unjam"     "ok"
  */
 #include <gpupolicy.h>
@@ -171,6 +172,7 @@ static void obey(const char *command, const char *argument) {
   } else {
     if (strcmp(command, "free") == 0) free_the_last();
     else if (strcmp(command, "limit") == 0) OK(gpupolicy_set_limit(0, argument));
+    else if (strcmp(command, "capture") == 0) OK(gpupolicy_begin_capture(0) || gpupolicy_end_capture(0));
     else if (strcmp(command, "jam") == 0) jam();
     else if (strcmp(command, "unjam") == 0) OK(fakecuda_hold(cards->jammed, 0));
     else FAIL("member: no such command: %s\n", command);

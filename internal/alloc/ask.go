@@ -2,7 +2,6 @@ package alloc
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
@@ -113,11 +112,7 @@ func (p *pool) awaitNeed(ctx context.Context) error {
 func (p *pool) awaitWaking() error {
 	if p.share.joined && p.latch.asleep {
 		p.ask()
-		err := p.awaitOrders(context.Background(), func() bool { return !p.latch.asleep })
-		if errors.Is(err, ErrInterrupted) {
-			p.excuse()
-		}
-		if err != nil {
+		if err := p.awaitOrders(context.Background(), func() bool { return !p.latch.asleep }); err != nil {
 			return err
 		}
 	}

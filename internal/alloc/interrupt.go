@@ -3,6 +3,7 @@ package alloc
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -30,4 +31,28 @@ func (e *Engine) sleep(ctx context.Context, d time.Duration, wake <-chan struct{
 		}
 	}
 	return ErrInterrupted
+}
+
+// excuseIfInterrupted spares an interrupted member a second wait, at the gate, as it winds up.
+func (p *pool) excuseIfInterrupted(err error) error {
+	if errors.Is(err, ErrInterrupted) && p.share.joined && p.device != nil {
+		p.excuse()
+	}
+	return err
+}
+
+// awaitMoverOrInterrupt is awaitMover for a request, which may fail. A pause can take half a minute.
+func (p *pool) awaitMoverOrInterrupt(ctx context.Context) error {
+	interrupted := p.engine.wiring.Interrupted
+	if interrupted == nil {
+		return p.awaitMover(ctx)
+	}
+	for !interrupted() {
+		look, stop := context.WithTimeout(ctx, InterruptLook)
+		err := p.awaitMover(look)
+		if stop(); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return err
+		}
+	}
+	return p.excuseIfInterrupted(fmt.Errorf("gave up waiting for data that is moving: %w", ErrInterrupted))
 }

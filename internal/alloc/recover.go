@@ -149,7 +149,7 @@ func (p *pool) prepare(ctx context.Context, r *request) error {
 func (p *pool) recover(ctx context.Context, r *request, lacks *shortfall) error {
 	p.ranges.tidy()
 	if p.mover.busy() && lacks.cause != wire.CauseRule && lacks.cause != wire.CauseRefused {
-		return p.awaitMover(ctx) // a move holds memory on both sides until it ends
+		return p.awaitMoverOrInterrupt(ctx) // a move holds memory on both sides until it ends
 	}
 	if ran, err := p.runDeferred(); ran || err != nil {
 		return err
@@ -245,10 +245,11 @@ func (p *pool) sleep(ctx context.Context, d time.Duration) error {
 		p.wake = make(chan struct{})
 	}
 	wake := p.wake
-	return p.unlocked(func() error {
+	err := p.unlocked(func() error {
 		if err := p.engine.sleep(ctx, d, wake); err != nil {
 			return fmt.Errorf("gave up waiting for memory: %w", err)
 		}
 		return nil
 	})
+	return p.excuseIfInterrupted(err)
 }
