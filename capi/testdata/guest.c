@@ -79,9 +79,9 @@ static bool is_fake_memory(int fd) {
   return readlink(link, target, sizeof target - 1) > 0 && strstr(target, "memfd:fake-gpu");
 }
 
-static void expect_pool_answers(void) {
+static void operate(const char *verb) {
   char command[128];
-  snprintf(command, sizeof command, "gpupolicy trim %d >/dev/null", getpid());
+  snprintf(command, sizeof command, "gpupolicy %s %d >/dev/null", verb, getpid());
   if (!way_is("plain")) OK(system(command));
 }
 
@@ -291,6 +291,34 @@ CASE(pool_other_signals_leave_a_wait_alone) {
   CHECK(outcome == 0);
 }
 
+static void *fill_at_the_gate(void *block) {
+  enter_context();
+  if (by_api) OK(gpupolicy_enter());
+  outcome = cuMemsetD8Async((CUdeviceptr)block, 7, MiB, NULL);
+  if (by_api) OK(gpupolicy_leave());
+  return NULL;
+}
+
+CASE(pool_ctrl_c_on_another_thread_lets_held_work_through) {
+  CUdeviceptr block;
+  handle(SIGINT, ignore, SA_RESTART);
+  enter_context();
+  if (by_api) OK(gpupolicy_open(&(gpupolicy_options){.struct_size = sizeof(gpupolicy_options), .flags = GPUPOLICY_GATED}));
+  OK(take(&block, MiB, NULL));
+  operate("pause");
+  pthread_t waiter;
+  OK(pthread_create(&waiter, NULL, fill_at_the_gate, (void *)block));
+  AWAIT(handler_of(SIGINT) != ignore);
+  handle(SIGPROF, count_signal, 0);
+  for (int i = 0; i < 30; i++, usleep(5000)) OK(pthread_kill(waiter, SIGPROF));
+  CHECK(outcome == -1);
+  raise(SIGINT);
+  OK(pthread_join(waiter, NULL));
+  OK(cuCtxSynchronize());
+  CHECK(outcome == 0 && all_bytes(block, MiB, 7));
+  AWAIT(handler_of(SIGINT) == ignore);
+}
+
 /* Endings */
 
 static void leave_a_file(void) { fputs("unflushed", fopen("left", "w")); }
@@ -398,6 +426,29 @@ CASE(a_threads_destructor_can_allocate) {
   CHECK(handled == 1);
 }
 
+static void *be_cancelled(void *unused) {
+  first_use();
+  for (size_t i = 0;; i++) {
+    pair((1 + i % 7) * 16 * MiB);
+    if (!way_is("plain")) OK(gpupolicy_trim(0));
+    handled++;
+    pthread_testcancel();
+  }
+  return unused;
+}
+
+CASE(a_busy_thread_can_be_cancelled) {
+  for (int i = 0; i < 20; i++) {
+    void *result;
+    handled = 0;
+    pthread_t thread = start(be_cancelled);
+    AWAIT(handled > 0);
+    OK(pthread_cancel(thread));
+    CHECK(pthread_join(thread, &result) == 0 && result == PTHREAD_CANCELED);
+  }
+  first_use();
+}
+
 /* Descriptors */
 
 static void be_a_daemon(void) {
@@ -411,7 +462,7 @@ static void be_a_daemon(void) {
   int victim = open("victim", O_RDWR | O_CREAT, 0600);
   for (int i = 0; i < REUSED; i++) CHECK(dup(victim) >= 0);
   for (int step = 1; step <= 12; step++, usleep(100 * 1000)) pair(step * MiB); /* past a tick of the policy's */
-  expect_pool_answers();
+  operate("trim");
   if (!way_is("plain")) gpupolicy_finish();
   for (int fd = 3; fd <= 3 + REUSED; fd++) CHECK(fcntl(fd, F_GETFD) >= 0);
   CHECK(fstat(victim, &file) == 0 && file.st_size == 0);
@@ -552,7 +603,7 @@ CASE(pool_goes_on_without_new_threads) {
   no_more_threads = true;
   OK(gpupolicy_swap("spill", NULL));
   pair(64 * MiB);
-  expect_pool_answers();
+  operate("trim");
 }
 
 CASE(pool_refuses_to_start_without_memory) {

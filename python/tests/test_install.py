@@ -1,5 +1,6 @@
 """install(): its arguments, its errors, and when it reaches each framework."""
 
+import ctypes
 import datetime
 import gzip
 import importlib.util
@@ -7,6 +8,8 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 import warnings
 from pathlib import Path
 
@@ -140,6 +143,25 @@ def test_ctrl_c_still_interrupts() -> None:
     gpupolicy.EvictableBuffer(MiB)
     with pytest.raises(KeyboardInterrupt):
         signal.raise_signal(signal.SIGINT)
+
+
+@pytest.mark.own_process(FAKE_CUDA_MEMORY="1GiB")
+def test_ctrl_c_ends_a_wait_for_memory() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    gpupolicy.install(wait="5m")
+    with gpupolicy.EvictableBuffer(768 * MiB).pinned(0):
+        handler_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+        pythons = handler_of(signal.SIGINT)
+
+        def press_once_it_waits() -> None:
+            while handler_of(signal.SIGINT) == pythons:
+                time.sleep(0.001)
+            signal.raise_signal(signal.SIGINT)
+
+        threading.Thread(target=press_once_it_waits, daemon=True).start()
+        signal.alarm(60)
+        with pytest.raises(KeyboardInterrupt):
+            gpupolicy.EvictableBuffer(512 * MiB)
 
 
 def test_a_worker_that_ends_by_os_exit_finishes_its_recording(tmp_path: Path) -> None:
