@@ -5,6 +5,8 @@ CAPI_OUT := build/lib
 
 # A vector load of a request's fields would wait for the caller's separate stores to them.
 CAPI_CFLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -fno-tree-slp-vectorize -Wall -Wextra -Werror -fPIC -fvisibility=hidden
+# Spares each request several calls of __tls_get_addr. Go needs static thread-local storage anyway.
+CAPI_CFLAGS += -ftls-model=initial-exec
 # A thread's destructor and the exit handler outlive any dlclose.
 CAPI_LINK = $(CC) $(CAPI_CFLAGS) $(CFLAGS) -shared -Wl,-soname,$(@F),-z,nodelete,-z,defs,-Bsymbolic-functions $(LDFLAGS)
 CAPI_SHARED := capi/front/loader.c capi/front/text.c $(wildcard capi/*.h capi/core/*.h capi/front/*.h)

@@ -17,7 +17,7 @@
 // With less than this left of its stack, a call borrows another: the driver runs there too.
 #define LEAST_STACK ((uintptr_t)48 << 10)
 
-__thread caller this_caller;
+__thread caller this_caller __attribute__((tls_model("initial-exec")));
 
 bool core_entered(void) { return this_caller.inside; }
 
@@ -96,13 +96,18 @@ static __attribute__((noinline)) word call_with_care(word a, word b, word c, wor
   return made.result;
 }
 
+// It passes the result on, so that the usual call has no register to save.
+static __attribute__((noinline)) word come_out_of_wait(word result) {
+  this_caller.watching = false;
+  core_end_watch();
+  this_caller.inside = false;
+  return result;
+}
+
 static inline __attribute__((always_inline)) word go_in(word a, word b, word c, word d, word e, entry *function) {
   this_caller.inside = true;
-  word result = has_room(&this_caller) ? function(a, b, c, d, e) : call_with_care(a, b, c, d, e, function);
-  if (__builtin_expect(this_caller.watching, false)) {
-    this_caller.watching = false;
-    core_end_watch();
-  }
+  word result = __builtin_expect(has_room(&this_caller), true) ? function(a, b, c, d, e) : call_with_care(a, b, c, d, e, function);
+  if (__builtin_expect(this_caller.watching, false)) return come_out_of_wait(result);
   this_caller.inside = false;
   return result;
 }
