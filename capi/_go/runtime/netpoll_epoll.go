@@ -13,8 +13,8 @@ func netpollinit() {}
 
 func netpollIsPollDescriptor(uintptr) bool { return false }
 
-// Package os falls back on blocking calls.
-func netpollopen(uintptr, *pollDesc) uintptr { return _ENOSYS }
+// At any error, package os falls back on blocking calls.
+func netpollopen(uintptr, *pollDesc) uintptr { return _ENOMEM }
 
 func netpollclose(uintptr) uintptr { return 0 }
 
