@@ -42,7 +42,7 @@ echo "{\"Replace\": {$replacements}}" >"$scratch/overlay.json"
 
 # No SIGURG; stacks keep their room for the program's handlers; no file of the cgroup stays open.
 godebug=asyncpreemptoff=1,gcshrinkstackoff=1,containermaxprocs=0,updatemaxprocs=0
-linker=-soname,${output##*/},-z,lazy,--wrap=pthread_create,--wrap=sigaction,--wrap=mmap,--version-script=$PWD/capi/core/exports.map
+linker=-soname,${output##*/},-z,lazy,--wrap=pthread_create,--wrap=sigaction,--wrap=mmap,--wrap=malloc,--version-script=$PWD/capi/core/exports.map
 
 CGO_ENABLED=1 GOROOT=$scratch/root GOTOOLCHAIN=local "$scratch/root/bin/go" build -buildmode=c-shared \
 	-overlay "$scratch/overlay.json" -o "$output" \

@@ -13,6 +13,8 @@
 // A thread that ends the process from inside the pool may hold its lock, or one of Go's, for good.
 #define HURRIED_FILES_TIME (500 * MILLISECOND)
 #define HURRIED_REST_TIME (20 * MILLISECOND)
+// One that ends it abruptly may be a handler that has stopped a call of the driver's, and hold the driver's lock.
+#define ABRUPT_REST_TIME (500 * MILLISECOND)
 
 extern core_table gpupolicy_core;
 
@@ -36,13 +38,14 @@ unsigned core_await_bell(void) {
   return atomic_exchange(&unheard, 0);
 }
 
-static bool await_finish(uint64_t asked) {
-  bool hurried = this_caller.inside;
+// The files come first, and need no lock of the pool's or the driver's.
+static bool await_finish(uint64_t asked, bool abrupt) {
+  bool hurried = this_caller.inside, cuts_the_rest = hurried || abrupt;
   int64_t deadline = monotonic_now() + (hurried ? HURRIED_FILES_TIME : FINISH_TIME);
   while (finishes_done < asked) {
-    if (hurried && files_are_closed) {
-      hurried = false;
-      deadline = monotonic_now() + HURRIED_REST_TIME;
+    if (cuts_the_rest && files_are_closed) {
+      cuts_the_rest = false;
+      deadline = monotonic_now() + (hurried ? HURRIED_REST_TIME : ABRUPT_REST_TIME);
     }
     if (monotonic_now() > deadline) return false;
     syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = MILLISECOND / 5}, NULL); // libc's could be cancelled
@@ -50,12 +53,12 @@ static bool await_finish(uint64_t asked) {
   return true;
 }
 
-core_summary core_finish(void) {
+core_summary core_finish(bool abrupt) {
   if (!pool_is_open || getpid() != gpupolicy_core.owner) return (core_summary){0};
   int saved_errno = errno;
   uint64_t asked = ++finishes_asked;
   core_ring(BELL_FINISH);
-  if (!await_finish(asked)) pool_is_open = false;  // so that no later call waits as long again
+  if (!await_finish(asked, abrupt)) pool_is_open = false;  // so that no later call waits as long again
   errno = saved_errno;
   return (core_summary){summary_text, summary_devices};
 }

@@ -65,7 +65,7 @@ enum { BELL_FINISH = 1, BELL_ARRIVED = 2, BELL_INTERRUPTED = 4 };
 void core_ring(unsigned news);
 unsigned core_await_bell(void);
 
-core_summary core_finish(void);
+core_summary core_finish(bool abrupt);
 void core_expect_finish(void);
 uint64_t core_finishes_asked(void);
 void core_confirm_files(void);

@@ -18,6 +18,7 @@
 #define RESERVE_STEP ((size_t)4 << 20)
 
 void *__real_mmap(void *address, size_t size, int protection, int flags, int fd, off_t offset) __attribute__((weak));
+void *__real_malloc(size_t size) __attribute__((weak));
 
 static char *reserve;
 static atomic_long reserve_steps;
@@ -61,4 +62,13 @@ void *__wrap_mmap(void *address, size_t size, int protection, int flags, int fd,
     mapping = __real_mmap(address, size, protection, flags, fd, offset);
   } while (mapping == MAP_FAILED && (errno == ENOMEM || errno == EAGAIN) && give_up_a_step());
   return mapping;
+}
+
+// Go's texts for C, such as an error's message, come from here.
+void *__wrap_malloc(size_t size) {
+  void *memory;
+  do {
+    memory = __real_malloc(size);
+  } while (!memory && give_up_a_step());
+  return memory;
 }

@@ -15,7 +15,7 @@
 #define CORE_TABLE "gpupolicy_core"
 
 /* Raise it at any change here: a process may hold libraries of two installations. */
-#define CORE_VERSION 5
+#define CORE_VERSION 6
 
 typedef struct core_request {
   uint64_t size, stream, graph;
@@ -90,8 +90,8 @@ typedef struct core_table {
   uint32_t version;
   pid_t owner; /* the process that Go's threads run in */
 
-  /* Async-signal-safe, and returns within seconds whatever the pool is doing. */
-  core_summary (*finish)(void);
+  /* Async-signal-safe, and returns within seconds whatever the pool is doing. An abrupt end is one that a handler may make. */
+  core_summary (*finish)(bool abrupt);
   /* Starts Go, if it has not started. It must have succeeded before any call below. */
   int (*start)(char **error);
   /* Whether this thread is in the middle of another call, as a signal handler's may be. Calls then fail or do nothing. */

@@ -137,7 +137,7 @@ gpupolicy_status gpupolicy_leave(void) {
 
 void gpupolicy_finish(void) {
   const core_table *core = core_join();
-  if (core) core->finish();
+  if (core) core->finish(false);
 }
 
 static gpupolicy_status read_request(const gpupolicy_request *given, core_request *request) {

@@ -27,10 +27,13 @@ static void after_fork(void) {
 
 static void watch_forks(void) { pthread_atfork(NULL, NULL, after_fork); }
 
-static void finish_at_exit(void) {
+static void finish(bool abrupt) {
   const core_table *core = core_if_loaded();
-  if (core) core->finish();
+  if (core) core->finish(abrupt);
 }
+
+static void finish_at_exit(void) { finish(false); }
+static void finish_at_quick_exit(void) { finish(true); }
 
 /* The core's handle is never closed: Go cannot be unloaded. Binding is lazy because
  * the core refers to NVML functions that only a later dlopen provides. */
@@ -74,7 +77,7 @@ static gpupolicy_status attach(void *library, const core_table **core) {
   if (status != GPUPOLICY_OK) return status;
   if (!atomic_exchange(&loaded_core, table)) {
     atexit(finish_at_exit);
-    at_quick_exit(finish_at_exit);
+    at_quick_exit(finish_at_quick_exit);
   }
   *core = table;
   return GPUPOLICY_OK;

@@ -35,19 +35,19 @@ static void summarize(core_summary pools) {
   }
 }
 
-static void finish(const core_table *core) {
+static void finish(const core_table *core, bool abrupt) {
   if (core && core->owner != getpid()) return; /* a child of vfork */
-  core_summary pools = core ? core->finish() : (core_summary){0};
+  core_summary pools = core ? core->finish(abrupt) : (core_summary){0};
   if (summarized) summarize(pools);
 }
 
 __attribute__((destructor)) static void at_exit(void) {
-  if (summarized) finish(core_join());
+  if (summarized) finish(core_join(), false);
 }
 
 /* Python's forked workers end here, past the exit handlers. */
 EXPORT void _exit(int status) {
-  finish(core_if_loaded());
+  finish(core_if_loaded(), true);
   for (;;) syscall(SYS_exit_group, status);
 }
 

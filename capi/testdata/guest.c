@@ -362,33 +362,53 @@ CASE(a_termination_after_mains_end_kills) {
 }
 
 static void (*ending)(int);
-static CUdeviceptr kept;
 
 static void end_now(int number) { ending(number); }
-
-static void free_at_exit(void) {
-  if (give(kept, NULL) != 0) _exit(1);
-}
 
 static void be_ended_while_busy(void) {
   record();
   first_use();
-  OK(take(&kept, MiB, NULL));
-  if (!way_is("plain")) OK(atexit(free_at_exit)); /* the driver's own lock may be held */
   handle(SIGVTALRM, end_now, 0);
   OK(setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_usec = 2000}, NULL));
   alarm(5); /* half of what a finish that waits for the pool's lock would take */
   for (;;) pair(MiB);
 }
 
-/* The signal finds the pool's lock held only some of the time. */
+/* The signal finds the pool's lock held only some of the time, or the driver's. */
 CASE(a_handler_can_end_the_process) {
-  void (*const endings[])(int) = {_exit, _Exit, quick_exit, exit};
+  void (*const endings[])(int) = {_exit, _Exit, quick_exit};
   for (size_t i = 0; i < 2 * COUNT(endings); i++) {
     ending = endings[i % COUNT(endings)];
     int status = in_child(be_ended_while_busy);
     CHECK(WIFEXITED(status) && WEXITSTATUS(status) == SIGVTALRM);
   }
+}
+
+static CUdeviceptr kept;
+
+static void use_at_exit(void) {
+  if (give(kept, NULL) != 0 || take(&kept, MiB, NULL) == 0) _exit(1);
+}
+
+static void *signal_once_it_waits(void *thread) {
+  AWAIT(handler_of(SIGINT) != ignore);
+  OK(pthread_kill((pthread_t)thread, SIGUSR1));
+  return NULL;
+}
+
+static void be_ended_while_waiting(void) {
+  handle(SIGINT, ignore, 0);
+  handle(SIGUSR1, exit, 0);
+  fill_the_card();
+  OK(take(&kept, MiB, NULL));
+  OK(atexit(use_at_exit));
+  OK(pthread_create(&(pthread_t){0}, NULL, signal_once_it_waits, (void *)pthread_self()));
+  wait_for_memory(NULL);
+}
+
+CASE(pool_a_handler_inside_it_can_free_and_exit_but_not_allocate) {
+  int status = in_child(be_ended_while_waiting);
+  CHECK(WIFEXITED(status) && WEXITSTATUS(status) == SIGUSR1);
 }
 
 static void use_and_end(void) {
@@ -623,6 +643,9 @@ CASE(pool_goes_on_once_the_program_has_all_the_memory) {
   while (mmap(NULL, MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED) {
   }
   for (size_t i = 0; i < COUNT(blocks); i++) OK(take(&blocks[i], 512, NULL)); /* Go's heap must grow for these */
+  while (malloc(64)) {
+  }
+  CHECK(stats_have("lazyinit")); /* and C's for this */
 }
 
 /* Recordings */
