@@ -77,6 +77,7 @@ func (a *arena) indexFor(s *span) *index {
 const maxSeats = 48
 
 // seat gives a lane an index, unless as many others as may have one are using theirs.
+// A graph has no such bound: a fence that seems to have passed still says which of its streams may use a span.
 func (a *arena) seat(l *lane) (x *index) {
 	if l.position == unlisted {
 		return nil
@@ -85,6 +86,8 @@ func (a *arena) seat(l *lane) (x *index) {
 		x = newIndex()
 	} else if i := slices.IndexFunc(a.seated, func(other *lane) bool { return a.ownIndex(other).empty() }); i >= 0 {
 		x = a.unseat(a.seated[i])
+	} else if a.reserved {
+		x = newIndex()
 	} else {
 		return nil
 	}

@@ -2,6 +2,7 @@ package alloc_test
 
 import (
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -249,4 +250,30 @@ func TestAFreeAfterWorkReportsAFailedDevice(t *testing.T) {
 	err := r.FreeAfterWork(b, false)
 	r.gpu.Inject(nil)
 	is(t, err, simgpu.ErrInjected)
+}
+
+// Captured work has no order between its streams but what the program gave it.
+func TestAGraphOfManyStreamsNeverHandsOneTheMemoryOfAnother(t *testing.T) {
+	const streams = 100
+	r := newRig(t, twoCards[0], alloc.Options{})
+	r.must(r.BeginCapture(0))
+	var blocks [streams]alloc.Block
+	request := func(i int) alloc.Request { return alloc.Request{Size: 4 * KiB, Stream: alloc.Stream(1 + i), Graph: 1} }
+	for i := range blocks {
+		r.gpu.BeginCapture(request(i).Stream)
+		blocks[i] = r.alloc(request(i))
+	}
+	for i, b := range blocks {
+		r.must(r.Free(b, request(i).Stream))
+	}
+	for range 2 * streams {
+		got := r.alloc(request(0))
+		if i := slices.IndexFunc(blocks[:], func(b alloc.Block) bool { return b.Ptr == got.Ptr }); i > 0 {
+			t.Fatalf("stream 0 got the memory of stream %d", i)
+		}
+	}
+	for i := range blocks {
+		r.gpu.EndCapture(request(i).Stream)
+	}
+	r.must(r.EndCapture(0))
 }
