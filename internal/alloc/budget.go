@@ -128,7 +128,7 @@ func (b *budget) room(where Location) (int64, wire.Cause) { return b.roomInTrade
 // It may take as much again even inside the margin, where a release would otherwise gain it nothing.
 func (b *budget) roomInTrade(where Location, heldBefore uint64) (int64, wire.Cause) {
 	if where == OnHost {
-		return min(int64(b.hostSpare()), int64(b.hostCap())-int64(b.pages.pinned.bytes()), b.hostGrantLeft()), wire.CauseHost
+		return min(int64(b.hostSpareInTrade(heldBefore)), int64(b.hostCap())-int64(b.pages.pinned.bytes()), b.hostGrantLeft()), wire.CauseHost
 	}
 	most, cause := b.allowance()
 	counts := &b.pages.counts[OnDevice]
@@ -141,6 +141,11 @@ func (b *budget) roomInTrade(where Location, heldBefore uint64) (int64, wire.Cau
 		return int64(free), wire.CauseCard
 	}
 	return room, cause
+}
+
+// hostExcess is how far the host pages are over their cap or their grant.
+func (b *budget) hostExcess() uint64 {
+	return max(above(b.pages.pinned.bytes(), b.hostCap()), uint64(max(-b.hostGrantLeft(), 0)))
 }
 
 func (b *budget) hostGrantLeft() int64 {
@@ -181,4 +186,10 @@ func (b *budget) hostSpare() uint64 {
 		return 0
 	}
 	return min(above(available, total/16), above(total-total/16, b.pages.pinned.bytes()))
+}
+
+// hostSpareInTrade is hostSpare, or what the pool has given up since it held heldBefore if that is more.
+func (b *budget) hostSpareInTrade(heldBefore uint64) uint64 {
+	host := &b.pages.counts[OnHost]
+	return max(b.hostSpare(), above(heldBefore, host.held+host.promised))
 }

@@ -12,6 +12,7 @@ type shortfall struct {
 	bytes uint64
 	where Location
 	rule  *wire.Rule // for CauseRule
+	held  uint64     // by the pool, if the driver itself refused a page
 	// forPause is set where Pause is short, which a policy's host cap does not bind.
 	forPause bool
 }

@@ -65,6 +65,8 @@ type move struct {
 	shadowOnly bool
 	// noTrade takes only free room for new pages, and gives up no cache of other sizes.
 	noTrade bool
+	// heldBefore is what the pool held at the destination before it gave up any.
+	heldBefore uint64
 	// stop is asked between pages, and may be nil.
 	stop func() bool
 }
@@ -147,6 +149,7 @@ func (p *pool) findSuccessors(what move) (ready []*transfer, err error) {
 // pagesFor gets as many of the wanted pages as it can: idle cache, and then new ones.
 func (p *pool) pagesFor(what move, wanted pageTally) (pages pageStack, err error) {
 	pages.push(p.takeIdle(what.to, func() bool { return wanted != pageTally{} }, wanted.take)...)
+	what.heldBefore = p.pages.counts[what.to].held
 	for _, class := range sizeClasses {
 		if err == nil {
 			pages[class], err = p.createForMove(pages[class], what, class, wanted[class])
@@ -177,13 +180,13 @@ func (p *pool) createForMove(list []*page, what move, class sizeClass, count int
 	if count == 0 {
 		return list, nil
 	}
-	where, hostCap, heldBefore := what.to, p.budget.hostCap(), p.pages.counts[what.to].held
+	where, hostCap, heldBefore := what.to, p.budget.hostCap(), what.heldBefore
 	room := func() int64 {
 		bytes, _ := p.budget.roomInTrade(where, heldBefore)
 		return bytes
 	}
 	if what.forPause {
-		hostCap, room = p.budget.mostPinned(), func() int64 { return int64(p.budget.hostSpare()) }
+		hostCap, room = p.budget.mostPinned(), func() int64 { return int64(p.budget.hostSpareInTrade(heldBefore)) }
 	}
 	if lacking := int64(class.times(count)) - room(); lacking > 0 && !what.noTrade && p.pages.counts[where].cached > 0 {
 		p.releaseCache(release{where: where, size: uint64(lacking), keeps: func(c sizeClass) bool { return c == class }, atLeast: true, forced: true})

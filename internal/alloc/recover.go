@@ -27,7 +27,6 @@ type request struct {
 	binding
 	missing, movable uint64 // at the best spot of the last attempt
 	ahead            uint64 // what grow wants cached beyond the need
-	heldBefore       uint64 // on the device, before it traded any page
 	external         bool   // for memory that the program gets from the driver itself
 	startsOver       int
 	intoMargin       bool
@@ -45,10 +44,12 @@ type request struct {
 // mostPages is what the block may need in new pages, since it may straddle one more than its size says.
 func (r *request) mostPages() uint64 { return r.arena.least.roundUp(r.size) + r.arena.least.bytes() }
 
-// recovery is what oom_retry has allowed since the request last slept.
+// recovery is what oom_retry has allowed, and what the request has learnt, since it last slept.
 type recovery struct {
 	attempts                                int
 	useCache, mayWait, useHost, evictedNone bool
+	// What the pool held, by Location: before the request traded any page, and when the driver last refused one.
+	heldBefore, heldAtRefusal [2]uint64
 }
 
 func (e *Engine) allocSlowly(ctx context.Context, p *pool, asked Request) (Block, error) {
@@ -148,6 +149,12 @@ func (p *pool) prepare(ctx context.Context, r *request) error {
 // recover takes one step after a refusal. It returns nil if the request should start over.
 func (p *pool) recover(ctx context.Context, r *request, lacks *shortfall) error {
 	p.ranges.tidy()
+	if known := &r.heldAtRefusal[lacks.where]; lacks.held > 0 {
+		news := *known == 0
+		if *known = lacks.held; news && r.useCache && p.pages.counts[lacks.where].cached > 0 {
+			return nil // it counted on room that is not there, so it has traded too little
+		}
+	}
 	if p.mover.busy() && lacks.cause != wire.CauseRule && lacks.cause != wire.CauseRefused {
 		return p.awaitMoverOrInterrupt(ctx) // a move holds memory on both sides until it ends
 	}

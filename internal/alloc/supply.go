@@ -40,6 +40,9 @@ func (p *pool) supply(r *request, at *spot, where Location, gaps []gap, growth w
 			wanted = above(wanted, class.bytes())
 		}
 	}
+	if wanted > 0 && where == OnHost {
+		wanted += p.budget.hostExcess() // no new page fits until that has gone too
+	}
 	if wanted > 0 {
 		runs := at.exclude(p.ranges.cachedRuns(where, r.mayMove))
 		runs, s.noted = p.orderCached(wire.ToMove, runs, wanted, false)
@@ -101,15 +104,18 @@ func (p *pool) makeRoom(r *request, s *supply) error {
 	if need == 0 {
 		return nil
 	}
-	r.heldBefore = max(r.heldBefore, p.pages.counts[OnDevice].held)
-	room, cause := p.budget.roomInTrade(s.where, r.heldBefore)
-	lacking := need - room - int64(p.pages.counts[s.where].draining)
+	counts := &p.pages.counts[s.where]
+	r.heldBefore[s.where] = max(r.heldBefore[s.where], counts.held)
+	room, cause := p.budget.roomInTrade(s.where, r.heldBefore[s.where])
+	lacking := need - room - int64(counts.draining)
 	if beyond := lacking - int64(s.tradable()); beyond > 0 {
 		return &shortfall{cause: cause, bytes: uint64(beyond), where: s.where}
 	}
 	what := release{size: uint64(max(lacking, 0)), atLeast: true}
 	if s.optional {
 		what.size = s.tradable()
+	} else if most := r.heldAtRefusal[s.where]; most > 0 { // a driver does not give out all that it calls free
+		what.size = max(what.size, above(counts.kept()+uint64(need), most))
 	}
 	if what.wantsMore() {
 		for class, count := range s.spareMisfits {
@@ -121,7 +127,7 @@ func (p *pool) makeRoom(r *request, s *supply) error {
 			p.pages.doom(p.ranges.detach(nil, misfit.appendChosen(nil, what.takes)...)...)
 		}
 		p.ranges.reap()
-		room, cause = p.budget.roomInTrade(s.where, r.heldBefore)
+		room, cause = p.budget.roomInTrade(s.where, r.heldBefore[s.where])
 	}
 	if need > room {
 		return &shortfall{cause: cause, bytes: uint64(need - room), where: s.where}
@@ -141,8 +147,10 @@ func (p *pool) collect(supplies []supply) (row []placed, err error) {
 			if stacks[s.where].push(pages...); err == nil {
 				continue
 			}
+			held := p.pages.counts[s.where].held
 			if p.pages.doom(created...); errors.Is(err, ErrDriverFull) {
-				return nil, &shortfall{cause: [...]wire.Cause{OnDevice: wire.CauseCard, OnHost: wire.CauseHost}[s.where], bytes: lacking, where: s.where}
+				cause := [...]wire.Cause{OnDevice: wire.CauseCard, OnHost: wire.CauseHost}[s.where]
+				return nil, &shortfall{cause: cause, bytes: lacking, where: s.where, held: held}
 			}
 			return nil, err
 		}
