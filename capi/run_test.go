@@ -76,6 +76,22 @@ func TestIgnoredSignalsStayIgnored(t *testing.T) {
 	command(t, "sh", "-c", script).exits(0, "alive")
 }
 
+func TestTheCommandInheritsWhatGoWouldChange(t *testing.T) {
+	const parent = `import os, signal, sys
+signal.signal(signal.SIGRTMAX, signal.SIG_IGN)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGCHLD, signal.SIGPROF])
+os.close(0)
+os.execvp(sys.argv[1], sys.argv[1:])`
+	for _, show := range []string{"grep -e SigBlk -e SigIgn /proc/self/status", "ls /proc/self/fd"} {
+		run := func(line string) string {
+			return command(t, "python3", append([]string{"-c", parent}, strings.Fields(line)...)...).exits(0).stdout
+		}
+		if got, want := run("gpupolicy run -- "+show), run(show); got != want {
+			t.Errorf("under run: %q\nwithout: %q", got, want)
+		}
+	}
+}
+
 func TestBadInputStopsTheCommand(t *testing.T) {
 	for _, c := range []struct{ flags, variable, says string }{
 		{"--policy spil", "A=", "spill"},

@@ -158,7 +158,7 @@ func (p *Plan) Exec(command []string) error {
 	if err := p.preloadInstalled(); err != nil {
 		return err
 	}
-	restoreIgnoredSignals()
+	restoreInherited()
 	err := syscall.Exec(path, command, p.env.entries)
 	if errors.Is(err, syscall.ENOEXEC) { // a script with no #! line, which execvp runs too
 		err = syscall.Exec("/bin/sh", append([]string{"sh", path}, command[1:]...), p.env.entries)

@@ -3,4 +3,4 @@
 package launch
 
 // Without C, only SIGHUP and SIGINT stay ignored, which Go's runtime sees to.
-func restoreIgnoredSignals() {}
+func restoreInherited() {}
