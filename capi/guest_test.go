@@ -3,6 +3,7 @@ package capi_test
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -34,4 +35,15 @@ func TestAGoProgramAsHost(t *testing.T) {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	launch(t, "", "gohost").exits(0, "all is well")
+}
+
+func TestAnUntestedGoBuildsNoCore(t *testing.T) {
+	dependOnSources(t)
+	tools := t.TempDir()
+	write(t, filepath.Join(tools, "go"), "#!/bin/sh\ncase $2 in GOVERSION) echo go1.250.0 ;; *) echo local ;; esac\n", 0o700)
+	script, err := filepath.Abs("_go/build.sh")
+	if err != nil {
+		t.Fatal(err)
+	}
+	command(t, "/bin/sh", script, "core.so").with("PATH="+tools).exits(1, "this is go1.250.0", "Set GOTOOLCHAIN=")
 }

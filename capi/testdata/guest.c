@@ -5,9 +5,12 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <setjmp.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -491,6 +494,35 @@ static void be_a_daemon(void) {
 CASE(a_daemon_closes_and_reuses_every_descriptor) {
   CHECK(in_child(be_a_daemon) == 0);
   expect_whole_recording();
+}
+
+/* As a container's filter does, or an old kernel. */
+static void forbid(int call) {
+  struct sock_filter steps[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+  OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(steps), steps}));
+}
+
+CASE(pool_keeps_no_copy_of_a_descriptor_without_close_range) {
+  int ends[2];
+  forbid(SYS_close_range);
+  OK(pipe2(ends, O_NONBLOCK));
+  first_use();
+  OK(close(ends[1]));
+  CHECK(read(ends[0], &(char){0}, 1) == 0);
+  operate("trim");
+}
+
+CASE(pool_works_with_no_table_of_its_own) {
+  forbid(SYS_close_range);
+  forbid(SYS_unshare);
+  first_use();
+  operate("trim");
 }
 
 CASE(pool_needs_no_descriptor_of_the_programs) {
