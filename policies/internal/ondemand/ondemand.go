@@ -16,13 +16,13 @@ var (
 // The peaks of the last idle.
 var live, inUse, onHost, relief peak
 
-// A share of a small pool is less than a page, so a small loop could move the same
-// pages to and fro for ever. Each movesPerRelief requests that move pages within
-// one tick earn it a page of slack, up to maxRelief: 3% of a pool of 1.6 GiB.
+// A loop could move the same pages to and fro for ever. Each movesPerRelief pages that it moves
+// earn it more slack, up to twice the setting. A share of a small pool is less than a page,
+// so it may always earn leastRelief: 3% of a pool of 1.6 GiB.
 const (
 	largePage      = 16 * sdk.MiB
 	movesPerRelief = 256
-	maxRelief      = 3 * largePage
+	leastRelief    = 3 * largePage
 )
 
 // Free neighbours of different streams stay apart, which leaves more pages partly used. So a
@@ -38,7 +38,7 @@ const (
 
 var (
 	streams     uint64 // that have asked so far
-	moves       int    // since the last tick or relief
+	moves       uint64 // since the last relief, halved at each tick
 	allocations uint64 // as of the last tick
 )
 
@@ -64,12 +64,14 @@ func Reserve(*sdk.Pool) sdk.Plan { return sdk.Plan{Tick: Period()} }
 // Grow creates pages while the pool is within its slack, since they will be
 // reused in place, and beyond that moves them.
 func Grow(p *sdk.Pool, r *sdk.Request) sdk.Growth {
-	allowed := withSlack(max(live.value, p.RecentLive, p.Live+r.Size))
+	peakLive := max(live.value, p.RecentLive, p.Live+r.Size)
+	allowed := withSlack(peakLive)
 	create := min(r.Missing, Above(min(allowed, Allowed(p)), p.Held), Above(p.Free, headroom.Get()))
 	if create -= create % r.PageSize; create < r.Missing && r.Movable > 0 {
-		if moves++; moves == movesPerRelief {
+		if moves += (min(r.Missing-create, r.Movable) + largePage - 1) / largePage; moves >= movesPerRelief {
 			moves = 0
-			relief.note(p.Now, min(relief.value+largePage, maxRelief))
+			share := sdk.ShareOf(slack.Get(), peakLive)
+			relief.note(p.Now, min(max(relief.value, share)+max(share/4, largePage), max(2*share, leastRelief)))
 		}
 	}
 	growth := sdk.Growth{Move: r.Missing - create, Create: create}
@@ -92,7 +94,7 @@ func Tick(p *sdk.Pool) sdk.Adjustment {
 	} else {
 		relief.note(p.Now, relief.value)
 	}
-	moves, allocations = 0, p.Allocations
+	moves, allocations = moves/2, p.Allocations
 	var crowded uint64
 	if p.Free < headroom.Get() && !p.Shared { // an arbiter takes cache when another needs it
 		crowded = headroom.Get() - p.Free + largePage - 1 // a release rounds down
