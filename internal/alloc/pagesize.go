@@ -62,6 +62,9 @@ func (t pageTally) beyond(other pageTally) pageTally {
 	return t
 }
 
+// common is what both have, class by class.
+func (t pageTally) common(other pageTally) pageTally { return t.beyond(t.beyond(other)) }
+
 // A pageStack keeps pages by sizeClass.
 type pageStack [classCount][]*page
 

@@ -54,6 +54,7 @@ type pool struct {
 
 	restoreDue uint64 // what a tick wants back that only an allocation call may move
 	hostKept   uint64 // the last tick's KeepHost
+	hostStock  hostStock
 
 	// ticking is nil unless a tick is under way, and is closed when that ends.
 	ticking chan struct{}

@@ -1,13 +1,6 @@
 package alloc
 
-import (
-	"errors"
-	"fmt"
-	"math"
-	"slices"
-)
-
-// This file does ahead of time what makes an eviction slow: making host pages, and copying onto them.
+// This file copies live data to the host ahead of an eviction.
 
 // shadows are copies on the host of device pages, made while the program was idle. A page changes only
 // through the gate or as a move's successor, whatever blocks lie on it. The pool's lock guards them.
@@ -95,74 +88,4 @@ func (p *pool) unshadowed(runs []run) (count pageTally) {
 		}
 	}
 	return count
-}
-
-// cachedOnHost counts the host pages that hold no data.
-func (p *pool) cachedOnHost() pageTally {
-	count := p.pages.counts[OnHost].spare.tally()
-	for _, r := range p.ranges.cachedRuns(OnHost, anyFence) {
-		for _, sl := range r.slots() {
-			count[sl.class()]++
-		}
-	}
-	return count
-}
-
-// prepareHostFor makes the host pages that evicting the runs would need.
-func (p *pool) prepareHostFor(runs []run, stop func() bool) error {
-	wanted := p.unshadowed(runs)
-	if err := p.reclaimHost(wanted.bytes()); err != nil {
-		return err
-	}
-	lacking := wanted.beyond(p.cachedOnHost())
-	for _, class := range sizeClasses {
-		if err := p.stockHost(class, lacking[class], stop); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// keepHost makes up to most bytes of host pages towards size bytes of them. A page can only move to one of its own size,
-// so those that the live data would need come first, in place of any that it would not. The rest are large.
-func (p *pool) keepHost(size, most uint64, stop func() bool) (made bool, err error) {
-	host := &p.pages.counts[OnHost]
-	if size <= host.inUse() || !p.hasHostPages() {
-		return false, nil
-	}
-	wanted := p.unshadowed(p.likelyToMove(OnDevice, size-host.inUse()+p.shadows.bytes))
-	cached := p.cachedOnHost()
-	lacking, surplus := wanted.beyond(cached), cached.beyond(wanted)
-	if excess := above(host.kept()+min(lacking.bytes(), most), size); lacking != (pageTally{}) && excess > 0 {
-		what := release{size: min(excess, lacking.bytes()), atLeast: true}
-		unwanted := func(class sizeClass) bool { return surplus.take(class) && what.takes(class) }
-		p.releaseUnlocked(p.takeIdle(OnHost, what.wantsMore, unwanted))
-	}
-	before := host.kept()
-	stock := func(class sizeClass, count int) {
-		if room := above(min(size, before+most), host.kept()); err == nil {
-			err = p.stockHost(class, min(count, class.within(room)), stop)
-		}
-	}
-	for _, class := range slices.Backward(sizeClasses[:]) {
-		stock(class, lacking[class])
-	}
-	stock(large, math.MaxInt)
-	return host.kept() > before, err
-}
-
-// stockHost adds up to count spare host pages, each ready to be copied onto.
-func (p *pool) stockHost(class sizeClass, count int, stop func() bool) error {
-	what := move{to: OnHost, noTrade: true, stop: stop}
-	for ; count > 0 && p.engine.background.Err() == nil; count-- {
-		made, err := p.createForMove(nil, what, class, 1)
-		if len(made) == 0 {
-			return errors.Join(err, p.errIfClosed())
-		}
-		p.outside(func() { err = p.mover.openWindow(made[0]) })
-		if p.pages.putSpare(made[0]); err != nil {
-			return fmt.Errorf("preparing a host page: %w", err)
-		}
-	}
-	return p.errIfClosed()
 }
