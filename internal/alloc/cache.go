@@ -108,14 +108,25 @@ func (p *pool) shed() {
 
 // stock adds up to size bytes of new pages to an arena's cache, as room allows.
 func (p *pool) stock(a *arena, class sizeClass, size uint64) {
+	if pages := p.createCache(class, size); len(pages) > 0 {
+		p.warnOfCache(p.mapAsCache(a, pages))
+	}
+}
+
+// stockSpare is stock for large pages that get no address yet.
+func (p *pool) stockSpare(size uint64) { p.pages.putSpare(p.createCache(large, size)...) }
+
+func (p *pool) createCache(class sizeClass, size uint64) []*page {
 	if size < class.bytes() {
-		return
+		return nil
 	}
 	room, _ := p.budget.room(OnDevice)
 	pages, err := p.pages.createPages(OnDevice, class, class.within(min(size, uint64(max(room, 0)))), 0)
-	if len(pages) > 0 {
-		err = errors.Join(err, p.mapAsCache(a, pages))
-	}
+	p.warnOfCache(err)
+	return pages
+}
+
+func (p *pool) warnOfCache(err error) {
 	if err != nil && !errors.Is(err, ErrDriverFull) {
 		p.log.Warn("cannot add to the cache", "error", err)
 	}

@@ -89,12 +89,17 @@ func (p *pool) floor() uint64 {
 	return min(p.advisor.plan.Floor, most)
 }
 
+// One part in spareShare of a floor is left under no address. The rest joins a stream's free memory and so
+// counts as busy, which would make a small block wait for all queued work whenever it needs a trade.
+const spareShare = 16
+
 // fillFloor takes what the floor lacks, or as much of it as the card has.
 func (p *pool) fillFloor() {
 	if p.pages.counts[OnDevice].promised > 0 {
 		return // a move is making its pages, and needs the room first
 	}
 	lacking := func() uint64 { return above(p.floor(), p.pages.counts[OnDevice].kept()) }
+	p.stockSpare(min(lacking(), above(p.floor()/spareShare, p.pages.counts[OnDevice].spare.tally().bytes())))
 	p.stock(p.ranges.largestHome(), large, lacking())
 	p.stock(p.ranges.homeOf(tinyBlock), small, lacking())
 }

@@ -86,3 +86,18 @@ func TestHostCacheIsTradedOnAFullHost(t *testing.T) {
 	r.must(r.Pause(background))
 	equal(t, "the part that a pause has moved", r.onHost(b), b.Size)
 }
+
+func TestAFloorServesSmallerBlocksWithoutAWaitForQueuedWork(t *testing.T) {
+	policy := packing()
+	policy.reserve = planning(wire.Plan{Floor: 768 * MiB, Ceiling: 768 * MiB}).reserve
+	r := newRig(t, gibCard, alloc.Options{Policy: policy})
+	for range 4 {
+		busy := r.bytes(64 * MiB)
+		r.gpu.Work(0, busy.Ptr, busy.Size, time.Minute)
+		r.must(r.Free(busy, 0))
+		r.bytes(6 * MiB)
+		r.bytes(MiB)
+	}
+	equal(t, "the wait", r.clock.Elapsed(), 0)
+	equal(t, "held", r.stats().Held, 768*MiB)
+}
