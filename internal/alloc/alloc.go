@@ -59,6 +59,10 @@ func (p *pool) bind(r *Request, b *binding) (err error) {
 		if r.Evictable {
 			return errEvictableInGraph
 		}
+		// A graph's pages cannot move to close a gap, so one that is just too small would stay unused.
+		if b.size >= 32*smallPage {
+			b.size = small.roundUp(b.size)
+		}
 		b.arena = p.ranges.graphHome(r.Graph, b.size)
 	case r.Evictable:
 		// Large pages are cheaper to move, but must not waste more than an eighth.
