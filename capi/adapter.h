@@ -26,6 +26,33 @@ gpupolicy_status gpupolicy_adapter_notice_capture(int device, void *stream);
 /* Sets the framework's own limit, which holds beside the operator's. 0 lifts it. */
 gpupolicy_status gpupolicy_adapter_set_limit(int device, uint64_t bytes);
 
+/* Counts memory from elsewhere against the limit, or with bytes below zero takes that back.
+ * It does nothing under `gpupolicy run`, which sees such memory by itself. */
+gpupolicy_status gpupolicy_adapter_charge(int device, int64_t bytes);
+
+/* Turns what cuMemGetInfo gave into the pool's answer, which it is already under `gpupolicy run`:
+ * the limit is the total, and the cache is free. */
+gpupolicy_status gpupolicy_adapter_memory_info(int device, size_t *free, size_t *total);
+
+/* As alloc.Turnover. */
+typedef struct gpupolicy_adapter_turnover {
+  uint64_t pages_made, pages_released, made, released, peak_pages, retried, synchronized, stranded, charged;
+} gpupolicy_adapter_turnover;
+
+gpupolicy_status gpupolicy_adapter_get_turnover(int device, gpupolicy_adapter_turnover *turnover);
+
+enum { GPUPOLICY_ADAPTER_OPEN, GPUPOLICY_ADAPTER_SWAP, GPUPOLICY_ADAPTER_SET_LIMIT };
+
+/* One call that set the pool up. */
+typedef struct gpupolicy_adapter_deed {
+  int32_t kind, device;
+  gpupolicy_options options;
+} gpupolicy_adapter_deed;
+
+/* For a child that has just been forked. If its parent had not used CUDA, its first call opens a pool
+ * of its own, and repeats the deeds, which must last. If it had, deeds is NULL. */
+void gpupolicy_adapter_inherit(const gpupolicy_adapter_deed *deeds, size_t count);
+
 #ifdef __cplusplus
 }
 #endif

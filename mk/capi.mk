@@ -9,7 +9,7 @@ CAPI_CFLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -fno-tree-slp-vectorize -Wall -Wextr
 CAPI_CFLAGS += -ftls-model=initial-exec
 # A thread's destructor and the exit handler outlive any dlclose.
 CAPI_LINK = $(CC) $(CAPI_CFLAGS) $(CFLAGS) -shared -Wl,-soname,$(@F),-z,nodelete,-z,defs,-Bsymbolic-functions $(LDFLAGS)
-CAPI_SHARED := capi/front/loader.c capi/front/text.c $(wildcard capi/*.h capi/core/*.h capi/front/*.h)
+CAPI_SHARED := capi/front/loader.c capi/front/heir.c capi/front/text.c $(wildcard capi/*.h capi/core/*.h capi/front/*.h)
 CAPI_LIBS := $(addprefix $(CAPI_OUT)/,libgpupolicy.so libgpupolicy-core.so libgpupolicy-preload.so)
 CAPI_SITE := $(CAPI_OUT)/gpupolicy-site/sitecustomize.py
 
@@ -43,6 +43,9 @@ install: libs build/bin/gpupolicy
 	install -D -t "$(DESTDIR)$(PREFIX)/lib" $(CAPI_LIBS)
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/gpupolicy-site" $(CAPI_SITE)
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include" capi/gpupolicy.h
+	cd python && find gpupolicy -type f ! -name '*.pyc' -exec install -D -m 644 {} "$(abspath $(DESTDIR)$(PREFIX))/lib/gpupolicy-site/{}" \;
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/gpupolicy-site/gpupolicy/include" capi/gpupolicy.h capi/adapter.h
+	ln -sfn ../.. "$(DESTDIR)$(PREFIX)/lib/gpupolicy-site/gpupolicy/lib"
 
 uninstall:
 	rm -f "$(DESTDIR)$(PREFIX)/bin/gpupolicy" "$(DESTDIR)$(PREFIX)/include/gpupolicy.h" \

@@ -147,6 +147,7 @@ ENTRY(coreLeave, 0)
 ENTRY(coreFind, false)
 ENTRY(coreList, *(size_t *)b = 0)
 ENTRY(coreTotals, 0)
+ENTRY(coreTurnover, 0)
 ENTRY(coreStats, refuse(b))
 ENTRY(coreHasPool, false)
 ENTRY(coreOwns, true) // so that the driver is never given an address of the pool
@@ -180,6 +181,7 @@ core_table gpupolicy_core = {
     .find = ENTER(coreFind),
     .list = ENTER(coreList),
     .totals = ENTER(coreTotals),
+    .turnover = ENTER(coreTurnover),
     .stats = ENTER(coreStats),
     .has_pool = ENTER(coreHasPool),
     .owns = ENTER(coreOwns),

@@ -69,6 +69,17 @@ func coreTotals(device C.int, to *C.gpupolicy_totals) {
 	to.allocations, to.frees = C.uint64_t(totals.Allocations), C.uint64_t(totals.Frees)
 }
 
+//export coreTurnover
+func coreTurnover(device C.int, to *C.gpupolicy_adapter_turnover) {
+	if pool := current.Load(); pool != nil {
+		t := pool.Turnover(int(device))
+		to.pages_made, to.pages_released, to.peak_pages = C.uint64_t(t.PagesMade), C.uint64_t(t.PagesReleased), C.uint64_t(t.PeakPages)
+		to.made, to.released = C.uint64_t(t.Made), C.uint64_t(t.Released)
+		to.retried, to.synchronized = C.uint64_t(t.Retried), C.uint64_t(t.Synchronized)
+		to.stranded, to.charged = C.uint64_t(t.Stranded), C.uint64_t(t.Charged)
+	}
+}
+
 //export coreStats
 func coreStats(text, message **C.char) C.int {
 	all := struct {
@@ -159,9 +170,10 @@ func memoryInfo(stats engine.Stats, cardFree, cardTotal uint64) (free, total uin
 		free -= free % largePage
 	}
 	// A process limit is like a smaller card: the context is part of the total, and in use.
+	// PyTorch's fraction stays out, since programs work the next one out from the total.
 	limits := []uint64{stats.Limit}
-	if stats.ProcessLimit > 0 {
-		limits = []uint64{stats.ProcessLimit, stats.Limits["operator"], stats.Limits["framework"]}
+	if stats.ProcessLimit > 0 || stats.Limits["framework"] > 0 {
+		limits = []uint64{stats.ProcessLimit, stats.Limits["operator"]}
 	}
 	for _, most := range limits {
 		if most > 0 {

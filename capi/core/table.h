@@ -6,16 +6,19 @@
 #ifndef GPUPOLICY_CORE_TABLE_H
 #define GPUPOLICY_CORE_TABLE_H
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "../gpupolicy.h"
+#include "../adapter.h"
 
 #define CORE_FILE "libgpupolicy-core.so"
+/* How the path of a forked child's copy begins. */
+#define CORE_COPY "/proc/self/fd//"
 #define CORE_TABLE "gpupolicy_core"
 
 /* Raise it at any change here: a process may hold libraries of two installations. */
-#define CORE_VERSION 6
+#define CORE_VERSION 7
 
 typedef struct core_request {
   uint64_t size, stream, graph;
@@ -90,6 +93,12 @@ typedef struct core_table {
   uint32_t version;
   pid_t owner; /* the process that Go's threads run in */
 
+  /* In a forked child that may have a pool of its own: how to set that up, and its core once it is. See front/heir.c. */
+  const gpupolicy_adapter_deed *deeds;
+  size_t deed_count;
+  struct core_table *heir;
+  pthread_mutex_t raising_heir;
+
   /* Async-signal-safe, and returns within seconds whatever the pool is doing. An abrupt end is one that a handler may make. */
   core_summary (*finish)(bool abrupt);
   /* Starts Go, if it has not started. It must have succeeded before any call below. */
@@ -113,6 +122,7 @@ typedef struct core_table {
   /* The result is from malloc. */
   core_block *(*list)(int device, size_t *count);
   void (*totals)(int device, gpupolicy_totals *totals);
+  void (*turnover)(int device, gpupolicy_adapter_turnover *turnover);
   int (*stats)(char **json, char **error);
 
   /* For the interposer. */

@@ -3,6 +3,9 @@
 #include "../adapter.h"
 #pragma GCC visibility pop
 
+#include <dlfcn.h>
+
+#include "../core/gate.h"
 #include "calls.h"
 
 gpupolicy_status gpupolicy_adapter_free_after_work(int device, void *ptr, int more) {
@@ -23,3 +26,26 @@ gpupolicy_status gpupolicy_adapter_notice_capture(int device, void *stream) {
 gpupolicy_status gpupolicy_adapter_set_limit(int device, uint64_t bytes) {
   return act(CORE_FRAMEWORK_LIMIT, device, bytes, 0);
 }
+
+static bool is_interposed(void) { return dlsym(RTLD_DEFAULT, GATE_TABLE_NAME); }
+
+gpupolicy_status gpupolicy_adapter_charge(int device, int64_t bytes) {
+  if (bytes == 0 || is_interposed()) return GPUPOLICY_OK;
+  return bytes > 0 ? act(CORE_CHARGE, device, bytes, 0) : unless_forked(act(CORE_DISCHARGE, device, -bytes, 0));
+}
+
+gpupolicy_status gpupolicy_adapter_memory_info(int device, size_t *free, size_t *total) {
+  const core_table *core;
+  if (is_interposed()) return GPUPOLICY_OK;
+  TRY(core_load(&core));
+  return CORE_CALL(core->adjust_memory_info, device, free, total);
+}
+
+gpupolicy_status gpupolicy_adapter_get_turnover(int device, gpupolicy_adapter_turnover *turnover) {
+  const core_table *core;
+  gpupolicy_status status = core_load(&core);
+  if (status == GPUPOLICY_OK) core->turnover(device, turnover);
+  return unless_forked(status);
+}
+
+void gpupolicy_adapter_inherit(const gpupolicy_adapter_deed *deeds, size_t count) { core_inherit(deeds, count); }

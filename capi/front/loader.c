@@ -16,9 +16,26 @@ const core_table *_Atomic loaded_core;
 static atomic_bool started; /* from just before Go's threads may exist */
 static atomic_bool forked;
 
-bool in_forked_child(void) { return atomic_load_explicit(&forked, memory_order_relaxed); }
+static core_table *_Atomic first_core; /* once it has been seen */
+
+/* The core of this process, or else of the nearest that it was forked from. */
+static core_table *latest_core(int *generation) {
+  core_table *table = first_core;
+  for (*generation = 1; table && table->heir; table = table->heir) ++*generation;
+  return table;
+}
+
+bool in_forked_child(void) {
+  int generation;
+  if (!atomic_load_explicit(&forked, memory_order_relaxed) || core_if_loaded()) return false;
+  core_table *latest = latest_core(&generation);
+  return !latest || (latest->owner != getpid() && !latest->deeds);
+}
 
 static void after_fork(void) {
+  int generation;
+  core_table *latest = latest_core(&generation);
+  if (latest) latest->deeds = NULL; /* they were for the parent */
   if (started) {
     forked = true;
     loaded_core = NULL;
@@ -52,28 +69,47 @@ static void *load_from_own_folder(void) {
 
 static gpupolicy_status fail_forked(void) {
   return fail(GPUPOLICY_ERROR_FORKED,
-              "the pool cannot be used in a child forked after the parent opened it: start the child with exec "
+              "the pool cannot be used in a child forked after the parent used it: start the child with exec "
               "(in Python, the \"spawn\" start method), or fork before the first use");
 }
 
-static gpupolicy_status start(const core_table *table) {
+gpupolicy_status start_core(const core_table *table) {
   char *error = NULL;
   gpupolicy_status status = table->start(&error);
   if (status != GPUPOLICY_OK) keep_text(ERROR_TEXT, error);
   return status;
 }
 
+static bool recognize(void *library) {
+  core_table *table = library ? dlsym(library, CORE_TABLE) : NULL;
+  if (table && table->version == CORE_VERSION) first_core = table;
+  return first_core;
+}
+
+void core_inherit(const gpupolicy_adapter_deed *deeds, size_t count) {
+  int generation;
+  if (!recognize(find_loaded())) return;
+  core_table *parents = latest_core(&generation);
+  parents->deeds = deeds;
+  parents->deed_count = count;
+  pthread_mutex_init(&parents->raising_heir, NULL);
+}
+
 static gpupolicy_status attach(void *library, const core_table **core) {
-  const core_table *table = dlsym(library, CORE_TABLE);
-  if (!table || table->version != CORE_VERSION) {
+  if (!recognize(library)) {
     return fail(GPUPOLICY_ERROR_LIBRARY,
                 "the " CORE_FILE " in this process is from another version of gpupolicy: use one installation");
   }
-  if (table->owner != getpid()) { /* another library loaded it before the fork */
+  int generation;
+  core_table *table = latest_core(&generation);
+  if (table->owner != getpid()) { /* this or another library loaded it before the fork */
     forked = true;
-    return fail_forked();
+    if (!table->deeds) return fail_forked();
+    gpupolicy_status raised = raise_heir(first_core, table, generation);
+    if (raised != GPUPOLICY_OK) return raised;
+    table = table->heir;
   }
-  gpupolicy_status status = start(table);
+  gpupolicy_status status = start_core(table);
   if (status != GPUPOLICY_OK) return status;
   if (!atomic_exchange(&loaded_core, table)) {
     atexit(finish_at_exit);
@@ -99,7 +135,7 @@ static void load(void *data) {
 /* It takes no lock and uses no thread of its own: dlopen has a lock, and may be calling from a constructor. */
 gpupolicy_status core_load_slowly(const core_table **core) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  if (forked) return fail_forked();
+  if (in_forked_child()) return fail_forked();
   pthread_once(&once, watch_forks);
   started = true;
   loading job = {.core = core};
@@ -111,6 +147,9 @@ gpupolicy_status core_load_slowly(const core_table **core) {
 
 const core_table *core_join(void) {
   const core_table *core = core_if_loaded();
-  if (!core && !forked && find_loaded()) core_load_slowly(&core);
+  if (core || in_forked_child() || !recognize(find_loaded())) return core;
+  int generation;
+  core_table *latest = latest_core(&generation);
+  if (latest->owner == getpid() || !latest->deeds) core_load_slowly(&core); /* an heir is raised only for use */
   return core;
 }

@@ -24,6 +24,16 @@ static inline gpupolicy_status core_load(const core_table **core) {
 /* The core if any library of this process has loaded it, or else NULL. */
 const core_table *core_join(void);
 
+/* Whether this is a forked child that can have no pool. */
 bool in_forked_child(void);
+
+/* As gpupolicy_adapter_inherit. */
+void core_inherit(const gpupolicy_adapter_deed *deeds, size_t count);
+
+/* Starts Go, or sets this thread's error. */
+gpupolicy_status start_core(const core_table *table);
+
+/* Sets parents->heir. first is the core that came from its file, and generation counts from 1. */
+gpupolicy_status raise_heir(const core_table *first, core_table *parents, int generation);
 
 #endif

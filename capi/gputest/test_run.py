@@ -118,8 +118,12 @@ def test_torch_job(job: str) -> None:
     assert peak(done, "live") > 0.95 * expected["peak_requested"]
 
 
-def test_torch_features() -> None:
-    assert run("--limit 3GiB", [sys.executable, PROGRAMS / "torch_features.py"]).stdout.endswith("ok\n")
+@pytest.mark.parametrize("adapter", [True, False])
+def test_torch_features(adapter: bool, tmp_path: Path) -> None:
+    no_compiler = {} if adapter else {"CXX": "none", "XDG_CACHE_HOME": str(tmp_path)}
+    done = run("--limit 3GiB", [sys.executable, PROGRAMS / "torch_features.py"], **no_compiler)
+    assert done.stdout.endswith("ok\n")
+    assert ("not the adapter" in done.stderr) != adapter
 
 
 def test_install_joins_the_pool() -> None:
@@ -137,9 +141,8 @@ assert (pool["policy"], pool["limit_bytes"], pool["live_bytes"]) == ("spill", 1 
 
 def test_torch_mapping_its_own_memory_meets_the_limit() -> None:
     script = "import torch; all = [torch.ones(2**28, device='cuda') for _ in range(3)]"
-    done = run(
-        "--limit 2GiB", [sys.executable, "-c", script], fails=True, PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True"
-    )
+    options = "backend:native,expandable_segments:True"
+    done = run("--limit 2GiB", [sys.executable, "-c", script], fails=True, PYTORCH_CUDA_ALLOC_CONF=options)
     assert "warning: PYTORCH_CUDA_ALLOC_CONF" in done.stderr
     assert "OutOfMemoryError" in done.stderr
 

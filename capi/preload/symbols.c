@@ -129,7 +129,8 @@ static void *dlsym_replacing(void *handle, const char *symbol) {
 
 bool is_exempt(const char *path) {
   const char *file = basename(path);
-  return strcmp(file, CORE_FILE) == 0 || strncmp(file, "libcuda.so", strlen("libcuda.so")) == 0;
+  return strcmp(file, CORE_FILE) == 0 || strncmp(path, CORE_COPY, strlen(CORE_COPY)) == 0 ||
+         strncmp(file, "libcuda.so", strlen("libcuda.so")) == 0;
 }
 
 static bool is_exempt_caller(const void *address) {

@@ -1,7 +1,7 @@
-"""Sends CuPy's buffers to the pool under `gpupolicy run`, which puts this folder on PYTHONPATH.
+"""Gives frameworks their adapters under `gpupolicy run`, which puts this folder on PYTHONPATH.
 
-CuPy hoards in a cache of its own, and no variable turns that off. This waits for the
-program to import CuPy, and then makes way for the sitecustomize that it hides.
+It waits for the program to import one, and makes way for the sitecustomize that it hides.
+Where an adapter cannot be had, the framework is told to ask the driver for every buffer.
 """
 
 from __future__ import annotations
@@ -15,7 +15,58 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+_HERE = os.path.dirname(os.path.abspath(__file__))
+# Where the package lies from here: after `make install`, in a wheel, and in a checkout.
+_PACKAGE_FOLDERS = ("gpupolicy", "../..", "../../../python/gpupolicy")
+_FRAMEWORKS = {"torch": "torch", "cupy": "cupy", "numba.cuda": "numba", "rmm": "rmm"}
+
+_TORCH_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+_TORCH_FALLBACK = "backend:cudaMallocAsync"
 _CUDA_ERROR_MEMORY_ALLOCATION = 2
+
+
+def _adapters() -> Any:
+    """From the program's own gpupolicy if it has one, and else from the one that came with the command."""
+    import importlib.util
+
+    if "gpupolicy" not in sys.modules and importlib.util.find_spec("gpupolicy") is None:
+        files = (os.path.normpath(os.path.join(_HERE, folder, "__init__.py")) for folder in _PACKAGE_FOLDERS)
+        spec = importlib.util.spec_from_file_location("gpupolicy", next(filter(os.path.exists, files), ""))
+        if spec is None or spec.loader is None:
+            raise ImportError("gpupolicy's Python package is not installed")
+        sys.modules["gpupolicy"] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules["gpupolicy"])
+        except BaseException:
+            del sys.modules["gpupolicy"]
+            raise
+    return importlib.import_module("gpupolicy._under_run")
+
+
+def _say(what: str, why: Exception) -> None:
+    print(f"gpupolicy: {what}: {str(why).partition(chr(10))[0]}", file=sys.stderr)
+
+
+def _prepare_torch(folder: str) -> bool:
+    """Choose PyTorch's backend, which it reads as it loads, and say whether the adapter is to replace that."""
+    variable = next(filter(os.environ.get, _TORCH_VARIABLES), _TORCH_VARIABLES[0])
+    options = [option for option in os.environ.get(variable, "").replace(" ", "").split(",") if option]
+    if "backend:native" in options:
+        return False
+    try:
+        _adapters().build_for_torch(folder)
+    except Exception as error:  # any Python may be running this
+        if not options:
+            os.environ[variable] = _TORCH_FALLBACK
+        uses_fallback = not options or _TORCH_FALLBACK in options
+        _say(f"PyTorch gets {_TORCH_FALLBACK if uses_fallback else 'its own cache'}, and not the adapter", error)
+        return False
+    # The adapter hands a MemPool that has its own allocator to the native backend.
+    if others := [option for option in options if option != _TORCH_FALLBACK]:
+        os.environ[variable] = ",".join(others)
+    else:
+        os.environ.pop(variable, None)
+    return True
 
 
 def _use_stream_ordered_memory(cupy: Any) -> None:
@@ -41,44 +92,57 @@ def _use_stream_ordered_memory(cupy: Any) -> None:
         cuda.set_allocator(malloc)
 
 
-class _CuPyFinder:
-    """Has the other finders find CuPy, and adds a step to the end of its import."""
-
-    searching = False
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != "cupy" or self.searching:
-            return None
-        import importlib.util
-
-        self.searching = True
+def _serve(framework: str, module: ModuleType) -> None:
+    try:
+        _adapters().serve(framework, module)
+    except Exception as error:  # the program must go on, whatever this version of the framework is like
+        _say(f"{framework} is served without its adapter", error)
         try:
-            spec = importlib.util.find_spec(name)
+            if framework == "cupy":
+                _use_stream_ordered_memory(module)
+        except AttributeError as lack:
+            _say("this CuPy keeps its own cache on top of the pool", lack)
+
+
+class _Finder:
+    """Has the other finders find a framework, and adds steps to its import."""
+
+    def __init__(self) -> None:
+        self._searching: set[str] = set()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in _FRAMEWORKS or name in self._searching:
+            return None
+        self._searching.add(name)
+        try:
+            specs = (other.find_spec(name, path, target) for other in sys.meta_path if hasattr(other, "find_spec"))
+            spec = next(filter(None, specs), None)
         finally:
-            self.searching = False
-        if spec is not None and spec.loader is not None:
-            spec.loader = _CuPyLoader(spec.loader)  # type: ignore[assignment]
+            self._searching.discard(name)
+        if spec is not None and spec.loader is not None and spec.origin is not None:
+            spec.loader = _Loader(spec)  # type: ignore[assignment]
         return spec
 
 
-class _CuPyLoader:
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
+class _Loader:
+    def __init__(self, spec: Any) -> None:
+        self._loader, self._framework, self._folder = spec.loader, _FRAMEWORKS[spec.name], os.path.dirname(spec.origin)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
+        return getattr(self.__dict__.get("_loader"), name)
 
     def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._loader
+        if module.__spec__ is not None:
+            module.__spec__.loader = self._loader
+        wanted = self._framework != "torch" or _prepare_torch(self._folder)
         self._loader.exec_module(module)
-        try:
-            _use_stream_ordered_memory(module)
-        except AttributeError as error:
-            print(f"gpupolicy: this CuPy keeps its own cache on top of the pool: {error}", file=sys.stderr)
+        if wanted:
+            _serve(self._framework, module)
 
 
 def _make_way() -> None:
-    here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
     this = sys.modules.pop(__name__)
     try:
         __import__(__name__)
@@ -89,5 +153,5 @@ def _make_way() -> None:
         sys.modules.setdefault(__name__, this)  # the import that is running this file looks for it
 
 
-sys.meta_path.insert(0, _CuPyFinder())
+sys.meta_path.insert(0, _Finder())
 _make_way()

@@ -33,6 +33,7 @@ type pageStore struct {
 	// quarantine holds pages that a copy may still be writing to, until the whole context has been idle.
 	quarantine           []*page
 	peakHeld, markedHeld uint64 // on the device: ever, and since ResetPeaks
+	turnover             Turnover
 }
 
 // pageCounts counts the pages of one Location, in bytes.
@@ -75,6 +76,10 @@ func (ps *pageStore) book(handle Page, where Location, class sizeClass) *page {
 	ps.counts[where].promised -= class.bytes()
 	ps.counts[where].held += class.bytes()
 	ps.effects.created += class.bytes()
+	if t := &ps.turnover; where == OnDevice {
+		t.PagesMade, t.Made = t.PagesMade+1, t.Made+class.bytes()
+		t.PeakPages = max(t.PeakPages, t.pages())
+	}
 	ps.notePeakHeld()
 	return &page{handle: handle, class: class, where: where}
 }
@@ -154,6 +159,9 @@ func (ps *pageStore) released(pg *page, err error) {
 	}
 	if counts.held -= pg.class.bytes(); pg.where == OnHost {
 		ps.pinned.remove(pg.class.bytes())
+	} else {
+		ps.turnover.PagesReleased++
+		ps.turnover.Released += pg.class.bytes()
 	}
 	ps.onRelease()
 }

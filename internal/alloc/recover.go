@@ -184,7 +184,9 @@ func (p *pool) recover(ctx context.Context, r *request, lacks *shortfall) error 
 		r.reclaims++
 		return p.reclaimHost(need)
 	}
-	r.refusals++
+	if r.refusals++; r.refusals == 1 {
+		p.pages.turnover.Retried++
+	}
 	step, noted := p.advisor.askRecovery(r, func() wire.Shortage { return p.shortage(r, lacks) })
 	err := p.takeStep(ctx, r, lacks, step)
 	if step.Action != wire.Fail && !slices.Contains(r.tried, step.Action) {

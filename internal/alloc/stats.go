@@ -116,6 +116,7 @@ func (e *Engine) ResetPeaks(device int) {
 	// A closed engine has no peaks.
 	_ = e.eachOpen(device, func(p *pool) error {
 		p.markedLive, p.pages.markedHeld = p.live, p.pages.counts[OnDevice].held
+		p.pages.turnover.PeakPages = p.pages.turnover.pages()
 		return nil
 	})
 }

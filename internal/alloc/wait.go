@@ -77,6 +77,7 @@ func (p *pool) synchronizeClearOf(device int) (waited bool, err error) {
 	if !ok {
 		return false, nil
 	}
+	p.pages.turnover.Synchronized++
 	all, quarantined := p.fences.cutAll(), slices.Clone(p.pages.quarantine)
 	err = p.unlocked(func() error {
 		defer leave()

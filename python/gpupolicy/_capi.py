@@ -11,6 +11,7 @@ ALL_DEVICES = -1
 EVICTABLE = 1
 DISCARD = 1
 ON, OFF = 1, 2
+OPEN, SWAP, SET_LIMIT = 0, 1, 2  # the kinds of Deed
 FAILED = 1  # GPUPOLICY_ERROR_FAILED
 
 # By gpupolicy_status: INVALID, OUT_OF_MEMORY, CONFLICT, LIBRARY.
@@ -37,6 +38,10 @@ class Options(ctypes.Structure):
         ("flags", c_uint64),
         ("process_limit", c_char_p),
     )
+
+
+class Deed(ctypes.Structure):
+    _fields_ = (("kind", c_int32), ("device", c_int32), ("options", Options))
 
 
 class Request(ctypes.Structure):
@@ -87,6 +92,8 @@ _SIGNATURES: dict[str, list[type]] = {
     "adapter_free_after_work": [c_int, c_void_p, c_int],
     "adapter_wait_for_work": [c_int],
     "adapter_notice_capture": [c_int, c_void_p],
+    "adapter_memory_info": [c_int, POINTER(c_size_t), POINTER(c_size_t)],
+    "adapter_inherit": [POINTER(Deed), c_size_t],
     "get_totals": [c_int, POINTER(Totals)],
     "stats_json": [POINTER(c_char_p)],
 }

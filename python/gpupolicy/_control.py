@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import TypedDict
 
-from . import _arguments, _capi, _graphs
+from . import _arguments, _capi, _forks, _graphs
 from ._arguments import Limit, Policy, Setting
 from ._errors import InvalidArgumentError
 
@@ -103,6 +103,8 @@ def swap(policy: Policy, settings: Mapping[str, Setting] | None = None, **more_s
         _capi.check(_capi.library().gpupolicy_swap(name, pairs))
     else:
         raise TypeError("swap needs a policy: a name, a path or a module's bytes")
+    options = _capi.Options(policy=name, module=module, module_size=len(module or b""), settings=pairs)
+    _forks.note(_capi.SWAP, options)
 
 
 def trim(device: int | None = None) -> None:
@@ -116,7 +118,9 @@ def set_limit(limit: Limit | None, device: int | None = None) -> None:
 
     A limit below what is live drops the cache and refuses growth. It destroys no data.
     """
-    _capi.check(_capi.library().gpupolicy_set_limit(_one_or_all(device), _arguments.limit(limit)))
+    where, text = _one_or_all(device), _arguments.limit(limit)
+    _capi.check(_capi.library().gpupolicy_set_limit(where, text))
+    _forks.note(_capi.SET_LIMIT, _capi.Options(limit=text), where)
 
 
 def pause(tag: str | None = None, *, discard: bool = False) -> AbstractContextManager[None]:

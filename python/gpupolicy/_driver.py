@@ -3,11 +3,13 @@
 import contextlib
 import ctypes
 import functools
+import os
 from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_int, c_void_p
 
 from ._errors import Error
 
+_NOT_INITIALIZED = 3  # CUDA_ERROR_NOT_INITIALIZED
 PER_THREAD_STREAM = 2  # CU_STREAM_PER_THREAD
 
 
@@ -22,6 +24,15 @@ def _library() -> ctypes.CDLL | None:
 def present() -> bool:
     """Whether the machine has a driver. This does not initialise it."""
     return _library() is not None
+
+
+def initialised() -> bool:
+    """Whether this process has used CUDA. This neither loads nor initialises the driver."""
+    try:
+        library = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(library.cuCtxGetCurrent(byref(c_void_p())) != _NOT_INITIALIZED)
 
 
 def succeeds(name: str, *arguments: object) -> bool:

@@ -9,7 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 
-from . import _arguments, _capi, _imports
+from . import _arguments, _capi, _forks, _imports
 from ._arguments import Limit, Policy, Setting
 from ._errors import InstallError, InvalidArgumentError
 
@@ -76,6 +76,7 @@ def install(
         # All that can fail comes before any framework changes.
         activations = [_prepare(name) for name in present]
         _capi.check(_capi.library().gpupolicy_open(options))
+        _forks.note(_capi.OPEN, options)
         for activate in activations:
             activate()
         for framework in wanted.difference(present):
@@ -83,6 +84,7 @@ def install(
         first, _served = _served is None, wanted
     if first:
         _finish_with_worker()
+        _forks.in_heir(_finish_with_forked_worker)
         _watch_for_jax()
 
 
@@ -97,6 +99,8 @@ def _prepare(framework: str) -> Callable[[], None]:
     try:
         activate: Callable[[], None] = adapter.prepare(sys.modules[_FRAMEWORKS[framework]])
     except InstallError as error:
+        if framework == "torch" and os.environ.get("GPUPOLICY_RUN"):
+            return lambda: None  # `gpupolicy run` serves it from the same pool, without the adapter
         others = [name for name in _FRAMEWORKS if name != framework]
         raise InstallError(f"{error}\nTo leave {framework} on its own allocator, pass frameworks={others}.") from None
     return activate
@@ -131,6 +135,12 @@ def _finish_with_worker() -> None:
     util = sys.modules.get("multiprocessing.util")
     if util is not None and sys.modules["multiprocessing"].parent_process() is not None:
         util.Finalize(None, _capi.library().gpupolicy_finish, exitpriority=-100)
+
+
+def _finish_with_forked_worker() -> None:
+    """A worker that has just been forked drops its finalizers before it starts."""
+    if util := sys.modules.get("multiprocessing.util"):
+        util.register_after_fork(_capi, lambda _: _finish_with_worker())
 
 
 def _watch_for_jax() -> None:

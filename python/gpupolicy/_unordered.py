@@ -1,18 +1,15 @@
 """Blocks for owners that name no stream, with the guarantees of cuMemAlloc and cuMemFree."""
 
 import functools
-import os
 from collections.abc import Callable
 from ctypes import byref, c_void_p
 
-from . import _capi, _driver, _tags
+from . import _capi, _driver, _forks, _tags
 
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
 
 # Each gives a framework's current stream on a device, which may be under a capture that the pool has not heard of.
 current_streams: list[Callable[[int], int]] = []
-
-_forked = False
 
 
 def alloc(size: int, device: int, client: bytes, flags: int = 0) -> int:
@@ -33,7 +30,7 @@ def alloc(size: int, device: int, client: bytes, flags: int = 0) -> int:
 def free(device: int, *addresses: int) -> None:
     """Free blocks once all the work queued on the device is done. A graph capture puts that off."""
     blocks = [address for address in addresses if address]
-    if not blocks or _forked:
+    if not blocks or _forks.poolless:
         return
     _report_streams(device)
     for count, address in enumerate(blocks, 1):
@@ -61,11 +58,3 @@ def _own_stream(device: int) -> int:
         _driver.call("cuStreamCreate", byref(stream), _NON_BLOCKING)
     _capi.check(_capi.library().gpupolicy_keep_stream(device, stream))
     return stream.value or 0
-
-
-def _note_fork() -> None:
-    global _forked
-    _forked = _capi.library.cache_info().currsize > 0  # else the child may open a pool of its own
-
-
-os.register_at_fork(after_in_child=_note_fork)

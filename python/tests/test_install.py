@@ -137,6 +137,40 @@ def test_a_forked_child_frees_nothing_and_is_told_why_it_cannot_allocate() -> No
     assert pool()["live_bytes"] == buffer.nbytes
 
 
+FORKS_BEFORE_USE = """if True:
+    import multiprocessing, sys, gpupolicy
+    def work(generations):
+        if generations:
+            gpupolicy.stats()
+            return start(generations - 1)
+        buffer = gpupolicy.EvictableBuffer(1 << 20)
+        (pool,) = gpupolicy.stats()["devices"]
+        print(pool["policy"], pool["limit_bytes"] >> 20, pool["live_bytes"] >> 20, pool["gated"], flush=True)
+        del buffer
+    def start(generations):
+        child = multiprocessing.get_context("fork").Process(target=work, args=[generations])
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+    gpupolicy.install("fraction", size="64MiB", limit="1GiB", record=sys.argv[1])
+    start(0)
+    gpupolicy.swap("spill")
+    gpupolicy.set_limit("2GiB", device=0)
+    start(2)
+    work(0)
+"""
+
+
+@pytest.mark.parametrize("under_run", [False, True])
+def test_a_child_forked_before_any_use_of_cuda_has_a_pool_like_its_parents(tmp_path: Path, under_run: bool) -> None:
+    launcher = [sys.executable, "-m", "gpupolicy", "run", "--"] if under_run else []
+    command = [*launcher, sys.executable, "-c", FORKS_BEFORE_USE, tmp_path / "run.scenario.gz"]
+    result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=60)
+    assert result.stdout.splitlines() == [f"{pool} 1 {under_run}" for pool in ("fraction 1024", *["spill 2048"] * 2)]
+    recordings = [gzip.decompress(path.read_bytes()).decode() for path in tmp_path.iterdir()]
+    assert [text.count("\nfree ") for text in recordings] == [1, 1, 1]
+
+
 def test_ctrl_c_still_interrupts() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     gpupolicy.install()

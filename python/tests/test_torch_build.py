@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from gpupolicy import _files
 from tiny_policy import NO_OPINIONS
 
 STAND_INS = Path(__file__).resolve().with_name("stand_ins")
@@ -57,8 +58,9 @@ def start(fake_env: dict[str, str], tmp_path: Path) -> Start:
         "GPUPOLICY_POLICY": str(tmp_path / "tiny.wasm"),
     }
 
-    def start(script: str, *arguments: str, **changes: str) -> subprocess.Popen:
-        command = [sys.executable, "-c", script, *arguments]
+    def start(script: str, *arguments: str, under_run: bool = False, **changes: str) -> subprocess.Popen:
+        launcher = [_files.command(), "run", "--"] if under_run else []
+        command = [*launcher, sys.executable, "-c", script, *arguments]
         return subprocess.Popen(command, env=environment | changes, stdout=subprocess.PIPE, text=True)
 
     return start
@@ -106,3 +108,40 @@ def test_a_failure_says_what_to_do_and_leaves_pytorch_usable(
 ) -> None:
     message = output(start(_EXPECT_FAILURE, imported, **changes))
     assert words in message and "gpupolicy run" in message and "installed\n" not in message
+
+
+_IMPORT_TORCH = "import torch; print(torch.backend_options, flush=True)"
+
+
+def test_under_run_many_ranks_get_the_adapter_with_no_package_installed(
+    start: Start, capfd: pytest.CaptureFixture[str]
+) -> None:
+    ranks = [start(_IMPORT_TORCH, under_run=True, PYTHONPATH=str(STAND_INS)) for _ in range(4)]
+    assert [sorted(output(rank).split()) for rank in ranks] == [["None", "installed"]] * 4
+    assert capfd.readouterr().err.count("compiling the adapter") == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "printed", "said"),
+    [
+        ({"CXX": "no-such-compiler"}, "backend:cudaMallocAsync", "gets backend:cudaMallocAsync, and not the adapter"),
+        ({"STAND_IN_TORCH_VERSION": "2.4.0"}, "backend:cudaMallocAsync", "PyTorch 2.4.0 is not supported"),
+        ({"CXX": "no-such-compiler", "PYTORCH_CUDA_ALLOC_CONF": "a:1"}, "a:1", "gets its own cache"),
+        ({"PYTORCH_CUDA_ALLOC_CONF": "backend:native"}, "backend:native", "leaves PyTorch"),
+        ({"PYTORCH_CUDA_ALLOC_CONF": "a:1,backend:cudaMallocAsync"}, "a:1 installed", "compiling"),
+    ],
+)
+def test_under_run_the_backend_follows_from_the_adapter(
+    start: Start, capfd: pytest.CaptureFixture[str], changes: dict[str, str], printed: str, said: str
+) -> None:
+    assert sorted(output(start(_IMPORT_TORCH, under_run=True, **changes)).split()) == printed.split()
+    assert said in capfd.readouterr().err
+
+
+def test_under_run_every_library_has_its_adapter_and_install_may_still_choose(start: Start) -> None:
+    script = """if True:
+        import cupy, gpupolicy, numba.cuda, rmm
+        print(cupy.cuda.allocator, 0 in rmm.resources, gpupolicy.installed())
+        gpupolicy.install(limit="1GiB", frameworks=["cupy"])
+    """
+    assert output(start(script, under_run=True)) == "<gpupolicy's allocator for CuPy> True False\n"

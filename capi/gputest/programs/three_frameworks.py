@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import sys
 from typing import Any
 
 import cupy
@@ -27,6 +28,7 @@ for holder, asker in itertools.permutations(MAKERS, 2):
         MAKERS[asker]()
     except (REFUSALS[asker], ValueError) as error:
         assert isinstance(error, REFUSALS[asker]) or "RESOURCE_EXHAUSTED" in str(error), error
+        print(error, file=sys.stderr)  # an adapter's has the report
     else:
         raise AssertionError(f"{asker} was served while {holder} had most of the limit")
     assert float(held[WORDS - 1]) == 1

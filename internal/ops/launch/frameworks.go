@@ -9,7 +9,7 @@ import (
 const torchBackend = "backend:cudaMallocAsync"
 
 // routeFrameworks picks each framework's stream-ordered allocator, which asks the
-// driver for every buffer. CuPy has no variable for it: see capi/site.
+// driver for every buffer. In Python, capi/site puts an adapter in its place where it can.
 func (p *Plan) routeFrameworks() {
 	for _, name := range preallocateVariables {
 		p.env.set(name, "false")
@@ -25,7 +25,7 @@ func (p *Plan) routeFrameworks() {
 	}
 	if given := p.env.use(name); given == "" {
 		p.env.set(name, torchBackend)
-	} else if !strings.Contains(strings.ReplaceAll(given, " ", ""), torchBackend) {
+	} else if strings.Contains(strings.ReplaceAll(given, " ", ""), "backend:native") {
 		p.warnOfCache(name, "PyTorch", torchBackend)
 	}
 

@@ -68,7 +68,10 @@ func TestPrepare(t *testing.T) {
 		},
 		"PyTorch's newer variable is not hidden": {
 			environ: "PYTORCH_ALLOC_CONF=expandable_segments:True",
-			want:    "PYTORCH_ALLOC_CONF=expandable_segments:True PYTORCH_CUDA_ALLOC_CONF=", warns: "leaves PyTorch",
+			want:    "PYTORCH_ALLOC_CONF=expandable_segments:True PYTORCH_CUDA_ALLOC_CONF=",
+		},
+		"PyTorch's own allocator, by name": {
+			environ: "PYTORCH_CUDA_ALLOC_CONF=backend:native", want: "PYTORCH_CUDA_ALLOC_CONF=backend:native", warns: "leaves PyTorch",
 		},
 		"PyTorch's backend among other options": {
 			environ: "PYTORCH_CUDA_ALLOC_CONF=a:1,backend:cudaMallocAsync",

@@ -59,9 +59,8 @@ def _manager_class(driver: Any) -> Any:
         def get_memory_info(self) -> Any:
             free, total = ctypes.c_size_t(), ctypes.c_size_t()
             _driver.call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
-            pool = _capi.totals(self._device)
-            room = min(free.value + pool.held, pool.limit or total.value)
-            return driver.MemoryInfo(free=max(room - pool.live, 0), total=total.value)
+            _capi.check(_capi.library().gpupolicy_adapter_memory_info(self._device, free, total))
+            return driver.MemoryInfo(free=free.value, total=total.value)
 
         def get_ipc_handle(self, memory: object) -> None:
             raise Error("an array in gpupolicy's pool cannot be shared with another process: copy it to the host")

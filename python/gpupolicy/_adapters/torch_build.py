@@ -23,7 +23,7 @@ from .._errors import InstallError
 OLDEST_MINOR, NEWEST_MINOR = 10, 16
 
 SOURCES = Path(__file__).with_name("torch_src")
-_USE_RUN = "start the program with `gpupolicy run -- python ...`, which needs no adapter"
+_USE_RUN = "start the program with `gpupolicy run -- python ...`, which can do without the adapter"
 
 
 class Target(NamedTuple):
@@ -46,19 +46,39 @@ class Target(NamedTuple):
 
 def load(target: Target) -> ctypes.PyDLL:
     """The adapter for a PyTorch that is imported. Of many processes that ask at once, one compiles."""
-    name = f"adapter-{_fingerprint(target)}.so"
-    cache = _cache_folder()
+    name, cache = _name(target), _cache_folder()
     if cache is not None:
         with contextlib.suppress(OSError):
             return ctypes.PyDLL(str(cache / name))
-    try:
+    with _explaining_failure():
         if cache is not None and os.access(cache, os.W_OK):
             with _locked(cache / f"{name}.lock"):
                 with contextlib.suppress(OSError):  # another process may have been compiling it
                     return ctypes.PyDLL(str(cache / name))
-                return _compile(target, cache / name)
+                return ctypes.PyDLL(_compile(target, cache / name))
         with tempfile.TemporaryDirectory(prefix="gpupolicy-") as temporary:
-            return _compile(target, Path(temporary, name))
+            return ctypes.PyDLL(_compile(target, Path(temporary, name)))
+
+
+def build(target: Target) -> None:
+    """See that the cache has the adapter for a PyTorch, which need not be imported."""
+    name, cache = _name(target), _cache_folder()
+    if cache is None:
+        raise InstallError("there is no folder to keep the PyTorch adapter in: set XDG_CACHE_HOME.")
+    if not (cache / name).exists():
+        with _explaining_failure(), _locked(cache / f"{name}.lock"):
+            if not (cache / name).exists():
+                _compile(target, cache / name)
+
+
+def _name(target: Target) -> str:
+    return f"adapter-{_fingerprint(target)}.so"
+
+
+@contextlib.contextmanager
+def _explaining_failure() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InstallError(f"cannot build the PyTorch adapter: {error}. Fix that, or {_USE_RUN}.") from None
 
@@ -78,19 +98,20 @@ def compiler_flags(target: Target) -> list[str]:
     return flags
 
 
-def _compile(target: Target, library: Path) -> ctypes.PyDLL:
+def _compile(target: Target, library: Path) -> str:
     command = [*_compiler(), *compiler_flags(target), "-shared", "-fPIC", "-fvisibility=hidden", "-s"]
     with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
         output = Path(scratch, library.name)
         command += [str(SOURCES / "install.cpp"), "-o", str(output), str(_files.library())]
         command += [f"-L{target.root / 'lib'}", "-lc10", "-lc10_cuda", "-ltorch_cpu"]
+        print(f"gpupolicy: compiling the adapter for PyTorch {target.version}, once", file=sys.stderr, flush=True)
         result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
         if result.returncode != 0 or not output.exists():
             raise InstallError(_explain_failure(target, command, result.stderr))
         with output.open("rb") as written:
             os.fsync(written.fileno())  # a file cut short by a crash would kill whoever loads it
         output.replace(library)
-    return ctypes.PyDLL(str(library))
+    return str(library)
 
 
 def _explain_failure(target: Target, command: list[str], output: str) -> str:

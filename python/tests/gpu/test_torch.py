@@ -286,17 +286,13 @@ def test_compile_trains_as_eager_does(mode: str) -> None:
         assert trees.debug_checkpointing_counter > 0
 
 
-def test_a_mem_pool_serves_unless_it_has_its_own_allocator() -> None:
+def test_a_mem_pool_holds_only_its_own_tensors() -> None:
     torch = installed_torch()
     private = torch.cuda.MemPool()
     with torch.cuda.use_mem_pool(private):
         inside = block(4 * MiB).fill_(1)
     outside = block(4 * MiB)
     assert [segment["address"] for segment in private.snapshot()] == [inside.data_ptr()] != [outside.data_ptr()]
-    del inside, private
-    foreign = torch.cuda.memory.CUDAPluggableAllocator("libc.so.6", "malloc", "free")
-    with pytest.raises(RuntimeError, match="allocator of its own"):
-        torch.cuda.MemPool(foreign.allocator())
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

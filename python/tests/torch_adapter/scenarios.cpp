@@ -11,6 +11,8 @@
 #include <map>
 #include <thread>
 
+#include "counting_allocator.h"
+
 extern "C" {
 const char* gpupolicy_torch_obstacle();
 void gpupolicy_torch_install();
@@ -367,6 +369,83 @@ void threads_and_fork() {
   EXPECT(allocated() == MiB);
 }
 
+void every_statistic() {
+  install("64MiB");
+  auto kept = block(3 * MiB);
+  block(40 * MiB);
+  block(100);  // its page is new, or moved
+  EXPECT(throws<c10::OutOfMemoryError>("limit", [] { block(62 * MiB); }));
+  caching::emptyCache();
+  auto stats = caching::getDeviceStats(0);
+  auto bytes = stats.reserved_bytes[0], pages = stats.segment[0];
+  EXPECT(bytes.current == 4 * MiB && bytes.allocated - bytes.freed == bytes.current && bytes.freed >= int64_t{40 * MiB});
+  EXPECT(pages.current == 2 && pages.peak >= 5 && pages.allocated - pages.freed == 2);
+  EXPECT(stats.num_device_alloc == pages.allocated && stats.num_device_free == pages.freed);
+  EXPECT(stats.inactive_split_bytes[0].current == MiB && stats.num_alloc_retries == 1);
+  caching::resetAccumulatedStats(0);
+  caching::resetPeakStats(0);
+  stats = caching::getDeviceStats(0);
+  EXPECT(stats.reserved_bytes[0].allocated == 0 && stats.num_alloc_retries == 0 && stats.segment[0].peak == 2);
+}
+
+void memory_info() {
+  install("1GiB");
+  auto expect = [](size_t room_mib) {
+    auto [room, total] = caching::get()->getMemoryInfo(0);
+    EXPECT(total == 1024 * MiB && room + reserved() - allocated() == room_mib * MiB);
+  };
+  expect(1024);
+  auto data = block(768 * MiB);
+  expect(256);
+  data.clear();
+  expect(1024);
+  caching::setMemoryFraction(0.5, 0);
+  expect(512);
+}
+
+void mem_pool_is_no_capture() {
+  install();
+  caching::createOrIncrefPool(0, kPool);
+  block(64 * MiB);
+  caching::beginAllocateToPool(0, kPool, [](cudaStream_t) { return true; });
+  void* first = block(64 * MiB - 4096).get();
+  EXPECT(block(64 * MiB).get() == first);
+  caching::emptyCache();
+  EXPECT(reserved() == 64 * MiB);
+  caching::endAllocateToPool(0, kPool);
+}
+
+void pool_with_its_own_allocator() {
+  install("128MiB");
+  auto own = std::make_shared<CountingAllocator>();
+  int segments_heard_of = 0;
+  caching::attachAllocatorTraceTracker(
+      [&](const caching::TraceEntry& entry) { segments_heard_of += entry.action_ == caching::TraceEntry::SEGMENT_ALLOC; });
+  auto before = block(32 * MiB);
+  caching::createOrIncrefPool(0, kPool, own);
+  caching::beginAllocateToPool(0, kPool, [](cudaStream_t) { return true; });
+  auto inside = block(64 * MiB);
+  void* raw = caching::raw_alloc(MiB);
+  EXPECT(throws<c10::OutOfMemoryError>("limit", [] { block(32 * MiB); }));
+  caching::endAllocateToPool(0, kPool);
+  caching::releasePool(0, kPool);
+  EXPECT(own->segments.at(inside.get()) == 64 * MiB && own->segments.size() == 2 && segments_heard_of == 2);
+  EXPECT(caching::snapshot(kPool).segments.size() == 2 && caching::snapshot().segments.size() == 3);
+  EXPECT(allocated() == 97 * MiB && reserved() == 98 * MiB);
+  EXPECT(throws<c10::OutOfMemoryError>("limit", [] { block(32 * MiB); }));
+  inside.clear();
+  caching::raw_delete(raw);
+  caching::releasePool(0, kPool);
+  caching::get()->emptyCache(kPool);
+  EXPECT(own->segments.empty() && block(96 * MiB).get());
+}
+
+void nccl_may_not_register_the_pool() {
+  install();
+  setenv("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "1", 1);
+  EXPECT(throws<c10::Error>("registered with NCCL", [] { caching::attachAllocatorTraceTracker({}); }));
+}
+
 void named_backend() {
   setenv("PYTORCH_CUDA_ALLOC_CONF", "backend:native,pinned_num_register_threads:2", 1);
   install();
@@ -393,7 +472,8 @@ int main(int, char** arguments) {
       SCENARIO(too_late),   SCENARIO(threads_and_fork), SCENARIO(named_backend),
       SCENARIO(failed_capture), SCENARIO(release_waits_for_replays),
       SCENARIO(output_outlives_its_graph), SCENARIO(record_a_peers_default_stream),
-      SCENARIO(green_context),
+      SCENARIO(green_context), SCENARIO(every_statistic), SCENARIO(memory_info), SCENARIO(mem_pool_is_no_capture),
+      SCENARIO(pool_with_its_own_allocator), SCENARIO(nccl_may_not_register_the_pool),
   };
   scenarios.at(arguments[1])();
 }

@@ -6,13 +6,17 @@
 
 #include <c10/core/impl/GPUTrace.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <c10/util/ScopeExit.h>
+#include <c10/util/env.h>
 
 #include <map>
 #include <set>
 
+#include "foreign_pools.h"
 #include "graphs.h"
 #include "history.h"
 #include "live_blocks.h"
+#include "pool_stats.h"
 #include "tags.h"
 
 namespace gpupolicy {
@@ -24,7 +28,7 @@ inline bool forked = false;
 
 class Allocator final : public caching::CUDAAllocator {
  public:
-  explicit Allocator(CUDAAllocator* previous) : previous_(previous) {
+  explicit Allocator(CUDAAllocator* previous) : previous_(previous), foreign_(previous) {
     if (previous->initialized()) device_count_ = c10::cuda::device_count();
   }
 
@@ -46,6 +50,9 @@ class Allocator final : public caching::CUDAAllocator {
     if (size) {
       c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device);
       cudaStream_t handle = stream.stream();
+      if (C10_UNLIKELY(is_foreign(device, handle))) {
+        return serve_foreign(size, device, [&] { return previous_->allocate(size); });
+      }
       address = serve(size, device, handle, !handle || keep(stream));
     }
     return own(address, device);
@@ -56,6 +63,9 @@ class Allocator final : public caching::CUDAAllocator {
   void* raw_alloc_with_stream(size_t size, cudaStream_t stream) override {
     DeviceIndex device = c10::cuda::current_device();
     if (!size || stream == c10::cuda::getCurrentCUDAStream(device).stream()) return raw_alloc(size);
+    if (is_foreign(device, stream)) {
+      return serve_foreign(size, device, [&] { return previous_->raw_alloc_with_stream(size, stream); });
+    }
     return serve(size, device, stream, !stream || kept(device, stream));
   }
 
@@ -65,7 +75,7 @@ class Allocator final : public caching::CUDAAllocator {
   bool give_up(void* address) {
     if (!address || C10_UNLIKELY(forked)) return true;
     Block block;
-    if (!live_.remove(address, block)) return false;
+    if (!live_.remove(address, block)) return give_up_foreign(address);
     if (C10_UNLIKELY(observed())) report_free(address, block);
     free_in_pool(address, block);
     if (C10_UNLIKELY(!caching_.load(std::memory_order_relaxed))) warn_unless_ok(gpupolicy_trim(block.device));
@@ -90,14 +100,20 @@ class Allocator final : public caching::CUDAAllocator {
   void* getBaseAllocation(void* address, size_t* size) override {
     gpupolicy_block block{};
     block.struct_size = sizeof block;
-    check(gpupolicy_find(GPUPOLICY_ALL_DEVICES, address, &block));
+    gpupolicy_status status = gpupolicy_find(GPUPOLICY_ALL_DEVICES, address, &block);
+    if (status == GPUPOLICY_ERROR_UNKNOWN_BLOCK && foreign_.any()) return previous_->getBaseAllocation(address, size);
+    check(status);
     if (size) *size = block.size;
     return block.ptr;
   }
 
   // The cache and its limit
 
-  void emptyCache(MempoolId_t) override {
+  void emptyCache(MempoolId_t id) override {
+    if (foreign_.any() && !forked && (id == MempoolId_t{0, 0} || foreign_.has(id))) {
+      previous_->emptyCache(id);
+      for (int device = 0; device < device_count_; device++) foreign_.settle(device);
+    }
     for (int device = 0; device < device_count_ && !forked; device++) graphs_.close_abandoned(device);
     warn_unless_ok(gpupolicy_trim(GPUPOLICY_ALL_DEVICES));
   }
@@ -107,11 +123,25 @@ class Allocator final : public caching::CUDAAllocator {
 
   // cuDNN sizes its trial workspace by this. Cached pages can be moved, so they all count.
   void cacheInfo(DeviceIndex device, size_t* largest) override {
-    gpupolicy_totals pool = totals_of(valid(device));
-    size_t room = getMemoryInfo(device).first + pool.held;
-    if (pool.limit) room = std::min<size_t>(room, pool.limit);
-    size_t taken = pool.live + pool.live / 32 + (32 << 20);  // with what page edges waste
-    *largest = std::max(*largest, room > taken ? room - taken : 0);
+    auto [room, total] = CUDAAllocator::getMemoryInfo(valid(device));
+    check(gpupolicy_adapter_memory_info(device, &room, &total));
+    size_t margin = room / 32 + (32 << 20);  // for what page edges waste
+    *largest = std::max(*largest, room > margin ? room - margin : 0);
+  }
+
+  std::pair<size_t, size_t> getMemoryInfo(DeviceIndex device) override {
+    auto [room, total] = CUDAAllocator::getMemoryInfo(device);
+    check(adjust_memory_info(device, room, total));
+    return {room, total};
+  }
+
+  // Programs add what is reserved but not allocated to what is free, so that must not be in it already.
+  gpupolicy_status adjust_memory_info(DeviceIndex device, size_t& room, size_t& total) {
+    gpupolicy_status status = gpupolicy_adapter_memory_info(device, &room, &total);
+    totals_told_[device] = total;
+    size_t held = totals_of(device).held;
+    room -= std::min(room, held - std::min(held, live_.allocated(device)));
+    return status;
   }
 
   double getMemoryFraction(DeviceIndex device) override {
@@ -122,7 +152,10 @@ class Allocator final : public caching::CUDAAllocator {
   void setMemoryFraction(double fraction, DeviceIndex device) override {
     TORCH_CHECK(0 <= fraction && fraction <= 1, "invalid fraction: ", fraction, ". Please set within [0, 1].");
     constexpr size_t kPage = 2 << 20;
-    size_t pages = static_cast<size_t>(fraction * getMemoryInfo(valid(device)).second) / kPage;
+    size_t total = CUDAAllocator::getMemoryInfo(valid(device)).second;
+    // A program that was told the limit as the total has worked its fraction out from that.
+    if (size_t told = totals_told_[device]) total = told;
+    size_t pages = static_cast<size_t>(fraction * total) / kPage;
     std::lock_guard guard(mutex_);
     check(gpupolicy_adapter_set_limit(device, fraction < 1 ? std::max<size_t>(pages, 1) * kPage : 0));
     fractions_[device] = fraction;
@@ -133,21 +166,23 @@ class Allocator final : public caching::CUDAAllocator {
   caching::DeviceStats getDeviceStats(DeviceIndex device) override {
     if (forked) return {};
     caching::DeviceStats stats = live_.stats(valid(device));
-    gpupolicy_totals pool = totals_of(device);
-    stats.reserved_bytes[LiveBlocks::kAll].current = pool.held;
-    stats.reserved_bytes[LiveBlocks::kAll].peak = pool.peak_held;
-    stats.max_split_size = -1;
+    size_t charged = pool_stats_.fill(device, stats);
+    if (foreign_.any()) foreign_.add_stats(device, charged, stats);
     return stats;
   }
 
   void resetAccumulatedStats(DeviceIndex device) override {
-    if (!forked) live_.reset_sums(valid(device));
+    if (forked) return;
+    live_.reset_sums(valid(device));
+    pool_stats_.reset_sums(device);
+    if (foreign_.any()) previous_->resetAccumulatedStats(device);
   }
 
   void resetPeakStats(DeviceIndex device) override {
     if (forked) return;
     live_.reset_peaks(valid(device));
-    check(gpupolicy_reset_peaks(device));
+    pool_stats_.reset_peaks(device);
+    if (foreign_.any()) previous_->resetPeakStats(device);
   }
 
   std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex) override { return {}; }
@@ -185,19 +220,27 @@ class Allocator final : public caching::CUDAAllocator {
 
   void beginAllocateToPool(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter) override {
     c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(valid(device));
-    graphs_.begin(device, id, std::move(filter), keep(stream) ? stream.stream() : nullptr);
+    graphs_.begin(device, id, filter, stream.stream(), keep(stream) ? stream.stream() : nullptr);
+    if (foreign_.has(id)) previous_->beginAllocateToPool(device, id, std::move(filter));
   }
 
-  void endAllocateToPool(DeviceIndex device, MempoolId_t id) override { graphs_.end(device, id); }
+  void endAllocateToPool(DeviceIndex device, MempoolId_t id) override {
+    graphs_.end(device, id);
+    if (foreign_.has(id)) previous_->endAllocateToPool(device, id);
+  }
 
   void releasePool(DeviceIndex device, MempoolId_t id) override {
-    if (!forked) graphs_.release(device, id);
+    if (forked) return;
+    graphs_.release(device, id);
+    if (foreign_.has(id)) previous_->releasePool(device, id);
   }
 
   int getPoolUseCount(DeviceIndex device, MempoolId_t id) override { return graphs_.users(device, id); }
 
-  // Borrowing and splitting are hints about segments, which the pool does not have.
-  void setNoSplit(DeviceIndex, MempoolId_t) override {}
+  // Borrowing and splitting are hints about segments, which only a foreign pool has. Its memory is never lent.
+  void setNoSplit(DeviceIndex device, MempoolId_t id) override {
+    if (foreign_.has(id)) previous_->setNoSplit(device, id);
+  }
 #if GPUPOLICY_TORCH_MINOR >= 11
   using PoolAllocator = std::shared_ptr<CUDAAllocator>;
   void setUseOnOOM(DeviceIndex, MempoolId_t, bool) override {}
@@ -207,9 +250,10 @@ class Allocator final : public caching::CUDAAllocator {
 #endif
 
   void createOrIncrefPool(DeviceIndex device, MempoolId_t id, PoolAllocator allocator) override {
-    TORCH_CHECK(!allocator, "gpupolicy cannot serve a torch.cuda.MemPool that has an allocator of its own. ",
-                kLeaveOut);
-    graphs_.retain(valid(device), id);
+    valid(device);
+    if (allocator) foreign_.add(id);
+    if (foreign_.has(id)) previous_->createOrIncrefPool(device, id, std::move(allocator));
+    graphs_.retain_mem_pool(device, id);
   }
 
   bool checkPoolLiveAllocations(DeviceIndex device, MempoolId_t id,
@@ -277,11 +321,14 @@ class Allocator final : public caching::CUDAAllocator {
 
   std::shared_ptr<void> getIpcDevPtr(std::string handle) override { return previous_->getIpcDevPtr(std::move(handle)); }
 
-  void attachAllocatorTraceTracker(caching::AllocatorTraceTracker) override {
-    TORCH_CHECK(false,
-                "gpupolicy moves pages, so its memory cannot be registered with NCCL: "
-                "unset TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK and register no pool. ",
-                kLeaveOut);
+  // NCCL registers the segments that it hears of. Only foreign pools have any.
+  void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
+    for (const char* hook : {"TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"}) {
+      TORCH_CHECK(c10::utils::check_env(hook) != true,
+                  "gpupolicy moves pages, so its memory cannot be registered with NCCL: unset ", hook,
+                  ", and register a torch.cuda.MemPool that has NCCL's allocator. ", kLeaveOut);
+    }
+    if (previous_->name() == "native") previous_->attachAllocatorTraceTracker(std::move(tracker));
   }
 
  private:
@@ -325,6 +372,33 @@ class Allocator final : public caching::CUDAAllocator {
     return address;
   }
 
+  bool is_foreign(DeviceIndex device, cudaStream_t stream) {
+    return graphs_.routing(device) && foreign_.any() && foreign_.has(graphs_.id(graphs_.route(device, stream)));
+  }
+
+  template <typename Take>
+  std::invoke_result_t<Take> serve_foreign(size_t size, DeviceIndex device, Take take) {
+    gpupolicy_status status = foreign_.make_room(device, size);
+    if (status == GPUPOLICY_ERROR_OUT_OF_MEMORY) refuse({size, nullptr, 0, device, true});
+    check(status);
+    auto settle = c10::make_scope_exit([&] { foreign_.settle(device); });
+    try {
+      return take();
+    } catch (const c10::OutOfMemoryError&) {
+      warn_unless_ok(gpupolicy_trim(device));  // the card may be full of the pool's cache
+      return take();
+    }
+  }
+
+  C10_NOINLINE bool give_up_foreign(void* address) {
+    try {
+      if (foreign_.any()) previous_->raw_delete(address);
+    } catch (const c10::Error&) {
+      return false;
+    }
+    return foreign_.any();
+  }
+
   void enter(void* address, const Block& block) {
     live_.add(address, block);
     if (C10_UNLIKELY(observed())) report_alloc(address, block);
@@ -333,7 +407,7 @@ class Allocator final : public caching::CUDAAllocator {
   C10_NOINLINE void refuse(const Block& block) {
     std::string report = gpupolicy_error();
     live_.count_refusal(block.device);
-    auto [card_free, card_total] = getMemoryInfo(block.device);
+    auto [card_free, card_total] = CUDAAllocator::getMemoryInfo(block.device);
     if (history_.on()) history_.refused(card_free, block);
     c10::reportOutOfMemoryToProfiler(block.size, live_.allocated(block.device), totals_of(block.device).held,
                                      c10::Device(c10::kCUDA, block.device));
@@ -441,6 +515,9 @@ class Allocator final : public caching::CUDAAllocator {
       segment.context_when_allocated = whole.context_when_allocated = history_.origin(address);
       whole.allocated = whole.active = true;
     }
+    if (foreign_.has(wanted) || (foreign_.any() && wanted == MempoolId_t{0, 0})) {
+      for (auto& segment : previous_->snapshot(wanted).segments) snapshot.segments.push_back(std::move(segment));
+    }
     for (int device = 0; with_traces && device < device_count_; device++) {
       snapshot.device_traces.push_back(history_.trace(device));
     }
@@ -451,9 +528,12 @@ class Allocator final : public caching::CUDAAllocator {
   CUDAAllocator* const previous_;
   std::atomic<int> device_count_{0};
   std::atomic<bool> caching_{true};
+  std::atomic<size_t> totals_told_[kMaxDevices] = {};
   LiveBlocks live_;
   Graphs graphs_;
   History history_;
+  PoolStats pool_stats_;
+  ForeignPools foreign_;
 
   std::mutex mutex_;  // guards the rest
   std::set<std::pair<DeviceIndex, cudaStream_t>> kept_streams_;

@@ -13,6 +13,8 @@ using c10::MempoolId_t;
 // One for each value of a DeviceIndex.
 constexpr int kMaxDevices = 128;
 
+constexpr size_t kAll = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+
 // A graph's number in this adapter, from 1. Zero is none.
 using GraphNumber = uint32_t;
 

@@ -23,20 +23,25 @@ class Graphs {
     std::lock_guard guard(mutex_);
     for (auto route = routes_.rbegin(); route != routes_.rend(); ++route) {
       if (route->key.first != device || !route->filter(stream)) continue;
-      if (!route->open) check(gpupolicy_begin_capture(device));
-      route->open = true;
+      if (!route->open && route->may_capture) check(gpupolicy_begin_capture(device));
+      route->open = route->may_capture;
       return route->graph;
     }
     return 0;
   }
 
   // PyTorch does not say which routes are for a capture, so each counts as one until it proves
-  // otherwise. stream is the one that a capture would be on, if it lasts.
-  void begin(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter, cudaStream_t stream) {
+  // otherwise. stream is the one that a capture would be on, and lasting is that too if it lasts.
+  void begin(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter, cudaStream_t stream,
+             cudaStream_t lasting) {
     std::lock_guard guard(mutex_);
-    check(gpupolicy_begin_capture(device));
     Key key{device, id};
-    routes_.push_back({key, retain_locked(key), std::move(filter), std::this_thread::get_id(), stream});
+    // A capture's filter accepts nothing until the capture has begun. That of use_mem_pool does.
+    auto pool = pools_.find(key);
+    bool may_capture = pool == pools_.end() || !pool->second.is_mem_pool || !filter(stream) || is_capturing(stream);
+    if (may_capture) check(gpupolicy_begin_capture(device));
+    routes_.push_back(
+        {key, retain_locked(key), std::move(filter), std::this_thread::get_id(), lasting, may_capture, may_capture});
     route_counts_[device]++;
   }
 
@@ -57,9 +62,10 @@ class Graphs {
     }
   }
 
-  void retain(DeviceIndex device, MempoolId_t id) {
+  void retain_mem_pool(DeviceIndex device, MempoolId_t id) {
     std::lock_guard guard(mutex_);
     retain_locked({device, id});
+    pools_[{device, id}].is_mem_pool = true;
   }
 
   void release(DeviceIndex device, MempoolId_t id) {
@@ -105,6 +111,7 @@ class Graphs {
   struct Pool {
     GraphNumber graph = 0;
     int users = 0;
+    bool is_mem_pool = false;
   };
   struct Route {
     Key key;
@@ -112,8 +119,15 @@ class Graphs {
     std::function<bool(cudaStream_t)> filter;
     std::thread::id thread;  // that began it
     cudaStream_t stream;
-    bool open = true;  // the pool counts it as a capture
+    bool may_capture;
+    bool open;  // the pool counts it as a capture
   };
+
+  static bool is_capturing(cudaStream_t stream) {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    if (stream) C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
+    return status != cudaStreamCaptureStatusNone;
+  }
 
   // An id that comes back after its release gets a new number: blocks of the old one may live on.
   GraphNumber retain_locked(const Key& key) {

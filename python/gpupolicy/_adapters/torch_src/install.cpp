@@ -36,7 +36,7 @@ static std::string obstacle() {
   }
   for (int device = 0; current->initialized() && device < c10::cuda::device_count(); device++) {
     caching::DeviceStats stats = current->getDeviceStats(device);
-    if (stats.allocated_bytes[LiveBlocks::kAll].peak > 0 || stats.reserved_bytes[LiveBlocks::kAll].current > 0) {
+    if (stats.allocated_bytes[kAll].peak > 0 || stats.reserved_bytes[kAll].current > 0) {
       return "PyTorch has already allocated on GPU " + std::to_string(device) +
              ": call gpupolicy.install() before the first CUDA tensor is made, or use `gpupolicy run`.";
     }
@@ -65,10 +65,14 @@ void gpupolicy_torch_install() {
   using namespace gpupolicy;
   if (!instance) {
     instance = new Allocator(caching::get());
-    pthread_atfork(nullptr, nullptr, [] { forked = true; });
+    pthread_atfork(nullptr, nullptr, [] { forked = instance->initialized(); });
   }
   caching::allocator.store(instance);
   c10::SetAllocator(c10::kCUDA, instance);  // where torch.accelerator looks
+}
+
+gpupolicy_status gpupolicy_torch_memory_info(int device, size_t* free, size_t* total) {
+  return gpupolicy::instance->adjust_memory_info(static_cast<c10::DeviceIndex>(device), *free, *total);
 }
 
 void gpupolicy_torch_set_tag(const char* name) { gpupolicy::instance->tags.set(name); }

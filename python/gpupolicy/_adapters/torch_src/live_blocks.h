@@ -101,8 +101,6 @@ class LiveBlocks {
     devices_[device].refusals = 0;
   }
 
-  static constexpr size_t kAll = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
-
  private:
   using Stat = c10::CachingAllocator::Stat;
   static constexpr size_t kSmall = static_cast<size_t>(c10::CachingAllocator::StatType::SMALL_POOL);
