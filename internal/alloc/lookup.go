@@ -6,7 +6,7 @@ import (
 )
 
 // Find returns the live block that holds an address, on one device or AllDevices.
-// Its time does not grow with the pool: for an inner address it walks the blocks of one small page at most.
+// Its time does not grow with the pool: for an inner address it walks only the blocks nearby.
 func (e *Engine) Find(device int, at Ptr) (info BlockInfo, found bool) {
 	e.peek(device, func(p *pool) bool {
 		_, s := p.ranges.blocks.find(at)

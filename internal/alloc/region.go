@@ -9,7 +9,7 @@ type region struct {
 	size  uint64
 	first *span
 	slots []slot // up to the highest page ever mapped
-	// hints has, by slot, a span that once lay at its start. spanAt makes them, and checks each before use.
+	// hints has, at even steps of address, a span that once lay there. spanAt makes them, and checks each before use.
 	hints []*span
 }
 
@@ -138,27 +138,27 @@ func (r *region) spanFrom(s *span, addr Ptr) *span {
 }
 
 // spanAt is the span over an address of the region. It leaves hints on its way, so
-// that the next walk nearby passes no more spans than one slot holds.
+// that the next walk nearby passes only the spans between two of them.
 func (r *region) spanAt(addr Ptr) *span {
-	if missing := len(r.slots) + 1 - len(r.hints); missing > 0 {
+	step := Ptr(smallPage)
+	if r.arena.most == small && !r.arena.evictable {
+		step /= 32 // a page may have thousands of blocks
+	}
+	hinted := func(i int) Ptr { return r.base + Ptr(i)*step }
+	if missing := int((r.addrOf(len(r.slots))-r.base)/step) + 1 - len(r.hints); missing > 0 {
 		r.hints = append(r.hints, make([]*span, missing)...)
 	}
-	last := min(int(uint64(addr-r.base)/smallPage), len(r.hints)-1)
+	last := min(int((addr-r.base)/step), len(r.hints)-1)
 	i, s := last, r.first
-	for i > 0 && !r.leadsTo(r.hints[i], r.addrOf(i)) {
+	for i > 0 && !r.leadsTo(r.hints[i], hinted(i)) {
 		i--
 	}
 	if i > 0 {
 		s = r.hints[i]
 	}
 	for ; i <= last; i++ {
-		for s.end() <= r.addrOf(i) {
-			s = s.next
-		}
+		s = r.spanFrom(s, hinted(i))
 		r.hints[i] = s
 	}
-	for s.end() <= addr {
-		s = s.next
-	}
-	return s
+	return r.spanFrom(s, addr)
 }
