@@ -13,7 +13,7 @@ CAPI_SHARED := capi/front/loader.c capi/front/heir.c capi/front/text.c $(wildcar
 CAPI_LIBS := $(addprefix $(CAPI_OUT)/,libgpupolicy.so libgpupolicy-core.so libgpupolicy-preload.so)
 CAPI_SITE := $(CAPI_OUT)/gpupolicy-site/sitecustomize.py
 
-.PHONY: libs install uninstall test-gpu-run go-decides
+.PHONY: libs install uninstall test-gpu-run test-hosts go-decides
 
 libs: $(CAPI_LIBS) $(CAPI_SITE)
 
@@ -55,3 +55,7 @@ uninstall:
 GPU_TARGETS += test-gpu-run
 test-gpu-run: libs build/bin/gpupolicy
 	python3 -m pytest capi/gputest
+
+# It takes many minutes, so CI leaves it out. HOST_PYTHON may name another interpreter to test.
+test-hosts: .tools/venv/ready libs build/bin/gpupolicy build/fake/libcuda.so.1
+	.tools/venv/bin/pytest capi/hosttest $(HOSTS)
