@@ -79,7 +79,7 @@ func (p *pool) takeCached(r *Request, b *binding) *span {
 	if b.account.placement >= wire.PlaceHost || b.account.overspent(r.Size) != nil {
 		return nil
 	}
-	s := b.arena.fitFor(b.lane, b.size)
+	s := preferred(b.arena.ownIndex(b.lane).fit(b.size), b.arena.idle.fit(b.size)) // fitFor, less a call
 	if s == nil {
 		return p.borrow(r, b)
 	}
