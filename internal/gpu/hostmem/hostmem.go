@@ -78,13 +78,13 @@ type cgroup struct {
 type controller struct {
 	limits      []string
 	usage       string
-	reclaimable string // the key in memory.stat
+	reclaimable []string // keys in memory.stat; shared memory and locked pages are under neither
 }
 
 var (
-	version1 = controller{[]string{"memory.limit_in_bytes"}, "memory.usage_in_bytes", "total_inactive_file"}
+	version1 = controller{[]string{"memory.limit_in_bytes"}, "memory.usage_in_bytes", []string{"total_active_file", "total_inactive_file"}}
 	// Over memory.high a process is not killed, but with pinned memory it is throttled for good.
-	version2 = controller{[]string{"memory.max", "memory.high"}, "memory.current", "inactive_file"}
+	version2 = controller{[]string{"memory.max", "memory.high"}, "memory.current", []string{"active_file", "inactive_file"}}
 )
 
 func (g cgroup) number(root fs.FS, name string) (uint64, bool) {
@@ -107,8 +107,11 @@ func (g cgroup) limit(root fs.FS) (limit uint64, limited bool) {
 func (g cgroup) used(root fs.FS) uint64 {
 	usage, _ := g.number(root, g.names.usage)
 	stat, _ := fs.ReadFile(root, path.Join(g.dir, "memory.stat"))
-	cache, _ := field(stat, g.names.reclaimable)
-	return usage - min(usage, cache)
+	for _, key := range g.names.reclaimable {
+		cache, _ := field(stat, key)
+		usage -= min(usage, cache)
+	}
+	return usage
 }
 
 // cgroups lists the process's memory cgroup and those above it, as far as they are mounted.

@@ -29,7 +29,7 @@ func TestRead(t *testing.T) {
 			"sys/fs/cgroup/job/step/memory.max": "max\n",
 			"sys/fs/cgroup/job/memory.max":      "17179869184\n",
 			"sys/fs/cgroup/job/memory.current":  "10737418240\n",
-			"sys/fs/cgroup/job/memory.stat":     "active_file 7\ninactive_file 4294967296\n",
+			"sys/fs/cgroup/job/memory.stat":     "file 5368709120\nshmem 1073741824\nactive_file 3221225472\ninactive_file 1073741824\n",
 		}, Memory{Total: 16 * gib, Available: 10 * gib, Limited: true}},
 		"a container over its memory.high": {map[string]string{
 			"proc/self/cgroup":             "0::/\n",
@@ -43,7 +43,7 @@ func TestRead(t *testing.T) {
 			"proc/self/mountinfo":                        "40 36 0:36 /docker/abc /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n",
 			"sys/fs/cgroup/memory/memory.limit_in_bytes": "17179869184\n",
 			"sys/fs/cgroup/memory/memory.usage_in_bytes": "2147483648\n",
-			"sys/fs/cgroup/memory/memory.stat":           "inactive_file 5\ntotal_inactive_file 1073741824\n",
+			"sys/fs/cgroup/memory/memory.stat":           "inactive_file 5\nactive_file 7\ntotal_inactive_file 536870912\ntotal_active_file 536870912\n",
 		}, Memory{Total: 16 * gib, Available: 15 * gib, Limited: true}},
 		"version 1 with no limit": {map[string]string{
 			"proc/self/cgroup":                           "4:memory:/\n",
