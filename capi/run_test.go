@@ -100,7 +100,7 @@ func TestBadInputStopsTheCommand(t *testing.T) {
 		{"--limit 8G", "A=", "8GiB"},
 		{"--record /no/such/folder/file", "A=", "/no/such/folder"},
 		{"", "GPUPOLICY_LIMIT=90", "GPUPOLICY_LIMIT"},
-		{"", "XLA_CLIENT_MEM_FRACTION=4", "XLA_CLIENT_MEM_FRACTION"},
+		{"", "XLA_CLIENT_MEM_FRACTION=4", "XLA_CLIENT_MEM_FRACTION=4 is more than the card: to use host memory too, choose --policy spill"},
 		{"--set idle=1s", "XLA_CLIENT_MEM_FRACTION=.5", "XLA_CLIENT_MEM_FRACTION chose the policy"},
 	} {
 		if got := launch(t, c.flags, "echo", "started").with(c.variable).exits(2, c.says); got.stdout != "" {

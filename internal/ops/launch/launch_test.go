@@ -36,6 +36,10 @@ func TestPrepare(t *testing.T) {
 			environ: "XLA_CLIENT_MEM_FRACTION=0.50 PJRT_ALLOCATOR_FRACTION=5e-1 XLA_PYTHON_CLIENT_PREALLOCATE=1 PJRT_ALLOCATOR_PREALLOCATE=true",
 			want:    "GPUPOLICY_POLICY=fraction GPUPOLICY_SET=fraction=0.5,preallocate=true",
 		},
+		"more than the card, in unified memory": {
+			environ: "TF_FORCE_UNIFIED_MEMORY=1 XLA_PYTHON_CLIENT_MEM_FRACTION=4.0 XLA_CLIENT_MEM_FRACTION=4 XLA_PYTHON_CLIENT_PREALLOCATE=true",
+			want:    "GPUPOLICY_POLICY=spill", warns: "policy spill takes the place of unified memory",
+		},
 		"empty is unset": {environ: "XLA_CLIENT_MEM_FRACTION= CUPY_GPU_MEMORY_LIMIT="},
 		"a chosen policy wins": {
 			args: settings.Arguments{Policy: "spill"}, environ: "XLA_CLIENT_MEM_FRACTION=.5",
@@ -106,6 +110,7 @@ func TestErrorsNameEveryVariable(t *testing.T) {
 		"XLA_PYTHON_CLIENT_PREALLOCATE=true PJRT_ALLOCATOR_PREALLOCATE=false",
 		"XLA_PYTHON_CLIENT_MEM_FRACTION=.5 GPUPOLICY_SET=fraction=.6",
 		"CUPY_GPU_MEMORY_LIMIT=50% GPUPOLICY_LIMIT=1GiB",
+		"XLA_CLIENT_MEM_FRACTION=.5 PJRT_ALLOCATOR_FRACTION=2",
 		"XLA_CLIENT_MEM_FRACTION=half",
 		"XLA_CLIENT_MEM_FRACTION=NaN",
 		"PJRT_ALLOCATOR_PREALLOCATE=maybe",

@@ -3,6 +3,7 @@ package launch
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,7 +19,10 @@ var (
 	preallocateVariables = []string{"XLA_PYTHON_CLIENT_PREALLOCATE", "PJRT_ALLOCATOR_PREALLOCATE"}
 )
 
-const cupyLimit = "CUPY_GPU_MEMORY_LIMIT"
+const (
+	cupyLimit     = "CUPY_GPU_MEMORY_LIMIT"
+	unifiedMemory = "TF_FORCE_UNIFIED_MEMORY"
+)
 
 // A claim is a variable's text and name.
 type claim = settings.Value[string]
@@ -66,6 +70,9 @@ func (p *Plan) translateXLA() error {
 		}
 		return nil
 	}
+	if slices.ContainsFunc(fractions, exceedsCard) {
+		return p.translateOversubscription(fractions)
+	}
 	p.Settings.Policy = claim{Value: "fraction", From: claims[0].From}
 	if _, sized := p.Settings.Set["size"]; sized {
 		fractions = nil
@@ -74,6 +81,29 @@ func (p *Plan) translateXLA() error {
 	return errors.Join(
 		translateSetting(p, "fraction", fractions, parseFraction, formatShare),
 		translateSetting(p, "preallocate", preallocations, units.ParseBool, strconv.FormatBool))
+}
+
+func exceedsCard(fraction claim) bool {
+	cards, err := strconv.ParseFloat(fraction.Value, 64)
+	return err == nil && cards > 1 && !math.IsInf(cards, 0)
+}
+
+// translateOversubscription takes a fraction above 1. With unified memory XLA then uses
+// the host's memory too. Without, the fraction may as well be a percentage that lacks its sign.
+func (p *Plan) translateOversubscription(fractions []claim) error {
+	if _, err := agreed(fractions, func(text string) (float64, error) { return strconv.ParseFloat(text, 64) }); err != nil {
+		return err
+	}
+	first := fractions[0]
+	if on, _ := units.ParseBool(p.env.get(unifiedMemory)); !on {
+		return fmt.Errorf("%s=%s is more than the card: to use host memory too, choose --policy spill; for a part of the card, give a fraction up to 1",
+			first.From, first.Value)
+	}
+	p.env.set(unifiedMemory, "")
+	p.Settings.Policy = claim{Value: "spill", From: first.From}
+	p.warn("%s=%s with %s asks for more than the card, so policy spill takes the place of unified memory. --set max_host=SIZE caps its host memory",
+		first.From, first.Value, unifiedMemory)
+	return nil
 }
 
 func translateSetting[T comparable](p *Plan, key string, claims []claim, parse func(string) (T, error), format func(T) string) error {
