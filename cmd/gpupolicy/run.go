@@ -48,6 +48,9 @@ preallocation select "fraction". CUPY_GPU_MEMORY_LIMIT becomes the limit.`,
 		if err != nil {
 			return err
 		}
+		if err := launch.CheckDriver(); err != nil {
+			return err
+		}
 		if plan.Settings.Share.Value {
 			// An arbiter that is only slow or stopped is the member's to wait for.
 			if err := checkMembership(cmd.Context(), plan.Settings); errors.Is(err, invalid.Err) {

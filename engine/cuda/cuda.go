@@ -63,6 +63,9 @@ func (d *Driver) Open(ordinal int) (engine.Device, error) {
 	if err != nil {
 		return nil, errors.Join(err, card.Release())
 	}
+	if err := errors.Join(card.TryRDMA(context), card.TryHostPages(context)); err != nil {
+		return nil, errors.Join(err, card.Release())
+	}
 	return &device{
 		driver: d, card: card, context: context, contextID: contextID,
 		users:  []cudriver.Location{card.Memory()},

@@ -95,6 +95,9 @@ func Init() error {
 	return noContext.call(cuInit, 0)
 }
 
+// SeesDevices starts a driver of any age, and reports whether it has a device for this process.
+func SeesDevices() bool { return load() == nil && noContext.call(cuInit, 0) == nil }
+
 func (f *function) missing() error {
 	return fmt.Errorf("%w: %s has no %s", ErrOldDriver, libraryName, f.name)
 }

@@ -100,7 +100,11 @@ func (d *Device) readIdentity() error {
 	if err := noContext.call(cuDeviceGetUUID, uintptr(unsafe.Pointer(&id)), d.handle); err != nil {
 		return err
 	}
-	d.UUID = fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+	kind := "GPU"
+	if bytes.Contains(text, []byte(" MIG ")) { // no attribute says that a device is a slice of a card
+		kind = "MIG"
+	}
+	d.UUID = fmt.Sprintf("%s-%x-%x-%x-%x-%x", kind, id[:4], id[4:6], id[6:8], id[8:10], id[10:])
 	return noContext.call(cuDeviceTotalMem, uintptr(unsafe.Pointer(&d.Total)), d.handle)
 }
 

@@ -28,6 +28,7 @@ const (
 	stubLibrary        status = 34
 	noDevice           status = 100
 	invalidDevice      status = 101
+	invalidContext     status = 201
 	invalidHandle      status = 400
 	notReady           status = 600
 	contextDestroyed   status = 709

@@ -70,15 +70,34 @@ func Cards() ([]Card, error) {
 		if status != gonvml.SUCCESS {
 			continue // lost, or kept from this process by its cgroup
 		}
-		card := Card{Index: index}
-		card.Name, _ = device.GetName()
-		card.UUID, _ = device.GetUUID()
-		if memory, status := device.GetMemoryInfo(); status == gonvml.SUCCESS {
-			card.Total, card.Free = memory.Total, memory.Free
+		for _, part := range partsOf(device) {
+			card := Card{Index: index}
+			card.Name, _ = part.GetName()
+			card.UUID, _ = part.GetUUID()
+			if memory, status := part.GetMemoryInfo(); status == gonvml.SUCCESS {
+				card.Total, card.Free = memory.Total, memory.Free
+			}
+			cards = append(cards, card)
 		}
-		cards = append(cards, card)
 	}
 	return cards, nil
+}
+
+// partsOf gives what CUDA takes for devices: a card's MIG slices, or else the card.
+func partsOf(card gonvml.Device) (parts []gonvml.Device) {
+	var places int
+	if gonvml.Extensions().LookupSymbol("nvmlDeviceGetMaxMigDeviceCount") == nil {
+		places, _ = card.GetMaxMigDeviceCount()
+	}
+	for place := range places {
+		if slice, status := card.GetMigDeviceHandleByIndex(place); status == gonvml.SUCCESS {
+			parts = append(parts, slice)
+		}
+	}
+	if parts == nil {
+		return []gonvml.Device{card}
+	}
+	return parts
 }
 
 // Processes lists the users of the card with that UUID, the largest first.
@@ -105,7 +124,7 @@ func computing(uuid string) (gonvml.Device, []gpu.Process, error) {
 	}
 	device, status := gonvml.DeviceGetHandleByUUID(uuid)
 	if status != gonvml.SUCCESS {
-		// CUDA does not say that a device is a slice of a card.
+		// Only its name says that a device is a slice, and earlier releases did not read that.
 		device, status = gonvml.DeviceGetHandleByUUID(strings.Replace(uuid, "GPU-", "MIG-", 1))
 	}
 	if status != gonvml.SUCCESS {

@@ -19,9 +19,9 @@ import (
 // ErrUnavailable is the cause of every error where NVML is missing or does not start.
 var ErrUnavailable = errors.New("NVML is not available")
 
-// A Card is one GPU of the machine, visible to CUDA or not.
+// A Card is one GPU of the machine or one MIG slice, visible to CUDA or not.
 type Card struct {
-	Index      int // as nvidia-smi counts
+	Index      int // as nvidia-smi counts; a slice has its card's
 	Name, UUID string
 	// Memory is in bytes, and all zero where the card does not tell.
 	Total, Free uint64

@@ -81,6 +81,9 @@ func (m *Machine) askCUDA() {
 	var devices []*cudriver.Device
 	for ordinal := range count {
 		device, err := cudriver.FindDevice(ordinal)
+		if err == nil {
+			err = device.TryHostPagesWithoutContext()
+		}
 		if err != nil {
 			m.Driver.CUDAProblem = fmt.Sprintf("device %d: %v", ordinal, err)
 			continue

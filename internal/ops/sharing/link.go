@@ -50,6 +50,9 @@ func (l *Link) Name() string { return l.wish.Name }
 // Look implements alloc.Arbiter.
 func (l *Link) Look(device int) (card alloc.DeviceInfo, free *uint64, err error) {
 	found, err := cudriver.FindDevice(device)
+	if err == nil {
+		err = found.TryHostPagesWithoutContext()
+	}
 	if err != nil {
 		return card, nil, err
 	}

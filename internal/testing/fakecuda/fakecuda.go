@@ -23,6 +23,10 @@
 //	FAKE_CUDA_HOST_MEMORY    what host pages may take (64GiB)
 //	FAKE_CUDA_VERSION        cuDriverGetVersion's answer (12090)
 //	FAKE_CUDA_NO_VMM, FAKE_CUDA_NO_HOST_PAGES, FAKE_CUDA_NO_PEERS   1 takes the feature away
+//	FAKE_CUDA_RDMA           the card claims RDMA pages: with 1 they work, with 2 cuMemCreate refuses them, with 3 cuMemSetAccess
+//	FAKE_CUDA_NO_NUMA        1 has cuMemCreate refuse the host pages that the card claims, as in a container without NUMA calls
+//	FAKE_CUDA_MIG            1 makes the devices slices of one card
+//	FAKE_CUDA_DEVICE_FILE    has cuInit open a file that outlives an exec
 //	FAKE_CUDA_FAIL           CALL[:NTH[:CODE]] fails the n-th such call, or with 0 each one
 //	FAKE_NVML_BROKEN         makes nvmlInit fail
 //	FAKE_NVML_PID            the process to which NVML puts down the outside memory

@@ -24,6 +24,9 @@ static const struct named setting_names[] = {
 	{"no_vmm", &settings.no_vmm, 0},
 	{"no_host_pages", &settings.no_host_pages, 0},
 	{"no_peers", &settings.no_peers, 0},
+	{"rdma", &settings.rdma, 0},
+	{"no_numa", &settings.no_numa, 0},
+	{"mig", &settings.mig, 0},
 	{NULL, NULL, 0},
 };
 

@@ -34,6 +34,7 @@ API(cuInit, unsigned flags) {
 	if (flags != 0) return INVALID_VALUE;
 	if (check_device(0) != OK) return NO_DEVICE;
 	if (!initialized) refuse_in_children();
+	if (!initialized && getenv("FAKE_CUDA_DEVICE_FILE") && !fopen("/dev/null", "r")) return UNKNOWN;
 	initialized = true;
 	return OK;
 }
@@ -60,7 +61,7 @@ API(cuDeviceGet, CUdevice *device, int ordinal) {
 API(cuDeviceGetName, char *name, int room, CUdevice device) {
 	ENTER(cuDeviceGetName, NEEDS_INIT);
 	TRY(check_device(device));
-	snprintf(name, (size_t)room, "Fake GPU %d", card_of(device));
+	snprintf(name, (size_t)room, settings.mig ? "Fake GPU MIG %dg" : "Fake GPU %d", card_of(device));
 	return OK;
 }
 
@@ -83,7 +84,7 @@ API(cuDeviceTotalMem_v2, size_t *total, CUdevice device) {
 API(cuDeviceGetAttribute, int *value, int attribute, CUdevice device) {
 	enum {
 		UNIFIED_ADDRESSING = 41, COMPUTE_MAJOR = 75, VIRTUAL_MEMORY = 102, MEMORY_POOLS = 115,
-		HOST_NUMA_ID = 134, HOST_NUMA_VIRTUAL_MEMORY = 141,
+		RDMA_WITH_VIRTUAL_MEMORY = 110, HOST_NUMA_ID = 134, HOST_NUMA_VIRTUAL_MEMORY = 141,
 	};
 	ENTER(cuDeviceGetAttribute, NEEDS_INIT);
 	TRY(check_device(device));
@@ -92,6 +93,7 @@ API(cuDeviceGetAttribute, int *value, int attribute, CUdevice device) {
 	case MEMORY_POOLS: *value = 1; break;
 	case COMPUTE_MAJOR: *value = 9; break;
 	case VIRTUAL_MEMORY: *value = !settings.no_vmm; break;
+	case RDMA_WITH_VIRTUAL_MEMORY: *value = settings.rdma != 0; break;
 	case HOST_NUMA_ID: *value = -1; break;
 	case HOST_NUMA_VIRTUAL_MEMORY:
 		if (settings.version < 12090) return INVALID_VALUE;

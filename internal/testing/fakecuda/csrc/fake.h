@@ -45,6 +45,7 @@ enum {
 };
 
 enum { MOST_DEVICES = 8, GRANULE = 2 << 20 };
+enum { RDMA_WORKS = 1, RDMA_FAILS_AT_CREATE, RDMA_FAILS_AT_ACCESS };
 enum { LOCATION_DEVICE = 1, LOCATION_HOST_NUMA = 3 };
 
 typedef struct { int type, id; } CUmemLocation;
@@ -102,6 +103,7 @@ struct settings {
 	uint64_t devices, memory, context, outside, host_memory, copy_delay, version;
 	uint64_t loaded; // what a process with a context has beyond it, as for kernels
 	uint64_t no_vmm, no_host_pages, no_peers;
+	uint64_t rdma, no_numa, mig;
 };
 extern struct settings settings;
 
@@ -240,6 +242,7 @@ struct page {
 	uint64_t size, offset;
 	CUmemLocation location;
 	int handles, mappings;
+	bool rdma;
 };
 
 struct mapping {

@@ -158,6 +158,8 @@ API(cuMemCreate, uint64_t *made, size_t size, const CUmemAllocationProp *propert
 	bool on_device = location.type == LOCATION_DEVICE;
 	TRY(check_location(location));
 	if (!whole_granules(size) || properties->type != PINNED || flags != 0) return INVALID_VALUE;
+	if (properties->flags[1] && settings.rdma == RDMA_FAILS_AT_CREATE) return INVALID_DEVICE;
+	if (!on_device && settings.no_numa) return INVALID_VALUE;
 	if (on_device) TRY(take_memory(location.id, size));
 	else if (size > settings.host_memory || usage.host_bytes + size > settings.host_memory) return OUT_OF_MEMORY;
 	if (memfd < 0) memfd = memfd_create("fake-gpu", MFD_CLOEXEC);
@@ -168,6 +170,7 @@ API(cuMemCreate, uint64_t *made, size_t size, const CUmemAllocationProp *propert
 
 	struct handle *handle = zalloc(sizeof *handle);
 	*handle = (struct handle){{file_end, size}, {.size = size, .offset = file_end, .location = location, .handles = 1}};
+	handle->page.rdma = properties->flags[1];
 	range_add(&handles, handle);
 	file_end += size;
 	if (!on_device) usage.host_bytes += size;
@@ -199,7 +202,7 @@ API(cuMemGetAllocationPropertiesFromHandle, CUmemAllocationProp *properties, uin
 	ENTER(cuMemGetAllocationPropertiesFromHandle, NEEDS_INIT);
 	struct page *page = page_of(handle);
 	if (!page) return INVALID_VALUE;
-	*properties = (CUmemAllocationProp){.type = 1, .location = page->location};
+	*properties = (CUmemAllocationProp){.type = 1, .location = page->location, .flags = {0, page->rdma}};
 	return OK;
 }
 
@@ -233,6 +236,7 @@ API(cuMemSetAccess, CUdeviceptr at, size_t size, const CUmemAccessDesc *list, si
 		struct mapping *mapping = range_find(&mappings, next, 1);
 		CUmemLocation home = mapping->page->location;
 		if (settings.no_peers && home.type == LOCATION_DEVICE && (allowed & ~(1u << home.id))) return INVALID_DEVICE;
+		if (mapping->page->rdma && settings.rdma == RDMA_FAILS_AT_ACCESS) return UNKNOWN;
 		mapping->users = (mapping->users | allowed) & ~denied;
 		next += mapping->range.size;
 	}

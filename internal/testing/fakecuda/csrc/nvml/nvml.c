@@ -7,10 +7,11 @@
 uint64_t fakecuda_get(const char *name, int device);
 void fakecuda_each_holder(int card, void (*visit)(void *state, unsigned pid, uint64_t bytes), void *state);
 
-enum { SUCCESS = 0, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9 };
+enum { SUCCESS = 0, NO_PERMISSION = 4, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9 };
 
-// A handle is the card's number plus one.
+// A handle is the number of the card or the slice, plus one.
 typedef uintptr_t device;
+enum { SPLIT_CARD = 0xff };
 
 struct memory { unsigned long long total, free, used; };
 
@@ -30,13 +31,29 @@ int nvmlSystemGetDriverVersion(char *version, unsigned room) {
 }
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
-	*count = (unsigned)fakecuda_get("devices", 0);
+	*count = fakecuda_get("mig", 0) ? 1 : (unsigned)fakecuda_get("devices", 0);
 	return SUCCESS;
 }
 
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, device *handle) {
+static int numbered(unsigned index, device *handle) {
 	*handle = index + 1;
 	return index < fakecuda_get("devices", 0) ? SUCCESS : NOT_FOUND;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, device *handle) {
+	if (!fakecuda_get("mig", 0)) return numbered(index, handle);
+	*handle = SPLIT_CARD;
+	return index == 0 ? SUCCESS : NOT_FOUND;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(device handle, unsigned *count) {
+	*count = handle == SPLIT_CARD ? 7 : 0;
+	return SUCCESS;
+}
+
+// The first place is empty, as after a slice was destroyed.
+int nvmlDeviceGetMigDeviceHandleByIndex(device handle, unsigned index, device *slice) {
+	return handle == SPLIT_CARD && index > 0 ? numbered(index - 1, slice) : NOT_FOUND;
 }
 
 int nvmlDeviceGetName(device handle, char *name, unsigned room) {
@@ -45,13 +62,14 @@ int nvmlDeviceGetName(device handle, char *name, unsigned room) {
 }
 
 int nvmlDeviceGetUUID(device handle, char *uuid, unsigned room) {
-	snprintf(uuid, room, "GPU-fafafafa-fafa-fafa-fafa-fafafafafa%02x", (unsigned)handle - 1);
+	const char *kind = fakecuda_get("mig", 0) && handle != SPLIT_CARD ? "MIG" : "GPU";
+	snprintf(uuid, room, "%s-fafafafa-fafa-fafa-fafa-fafafafafa%02x", kind, (unsigned)handle - 1);
 	return SUCCESS;
 }
 
 int nvmlDeviceGetHandleByUUID(const char *wanted, device *handle) {
 	char uuid[64];
-	for (unsigned index = 0; nvmlDeviceGetHandleByIndex_v2(index, handle) == SUCCESS; index++) {
+	for (unsigned index = 0; numbered(index, handle) == SUCCESS; index++) {
 		nvmlDeviceGetUUID(*handle, uuid, sizeof uuid);
 		if (strcmp(uuid, wanted) == 0) return SUCCESS;
 	}
@@ -64,6 +82,7 @@ static void add_up(void *used, unsigned pid, uint64_t bytes) {
 }
 
 int nvmlDeviceGetMemoryInfo(device handle, struct memory *memory) {
+	if (handle == SPLIT_CARD) return NO_PERMISSION;
 	memory->total = fakecuda_get("memory", 0);
 	memory->used = fakecuda_get("outside", 0);
 	fakecuda_each_holder((int)handle - 1, add_up, &memory->used);
