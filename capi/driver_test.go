@@ -29,3 +29,11 @@ func TestTheCommandGetsItsDescriptorsAndNoneOfTheDrivers(t *testing.T) {
 func TestHostPagesAreTriedBeforeAnyContext(t *testing.T) {
 	command(t, installed("bin/gpupolicy"), "doctor").with("FAKE_CUDA_NO_NUMA=1").exits(0, "no: nothing can spill")
 }
+
+func TestThePoolPassesForTheDriversMemory(t *testing.T) {
+	eachCase(t, "drop_in", func(t *testing.T, name string) {
+		if said := launch(t, "--policy spill --limit 256MiB", "drop_in", name).with("FAKE_CUDA_DEVICES=2").exits(0).stderr; said != "" {
+			t.Errorf("standard error has %q", said)
+		}
+	})
+}

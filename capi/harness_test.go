@@ -71,6 +71,7 @@ func setUp() (err error) {
 		cc("lib/libmine.so", "-shared", "-fPIC", "testdata/runtime.c", "-lcudart", "-ldl"),
 		cc("bin/api", "testdata/api.c", "-lgpupolicy", "-lcuda"),
 		cc("bin/interposed", "testdata/interposed.c", "-lgpupolicy", "-lcuda"),
+		cc("bin/drop_in", "testdata/drop_in.c", "-lgpupolicy", "-lcuda"),
 		cc("bin/lookup", "testdata/lookup.c", "-lgpupolicy", "-llayer1", "-llayer2", "-ldl"),
 		cc("lib/hollow.so", "-shared", "-fPIC", "testdata/hollow_driver.c", "-Wl,-soname,libcuda.so.1"),
 		{"install", "-D", installed("lib/hollow.so"), installed("hollow/libcuda.so.1")},

@@ -151,6 +151,7 @@ ENTRY(coreTurnover, 0)
 ENTRY(coreStats, refuse(b))
 ENTRY(coreHasPool, false)
 ENTRY(coreOwns, true) // so that the driver is never given an address of the pool
+ENTRY(coreIdentify, false)
 ENTRY(coreAdjustMemoryInfo, refuse(d))
 ENTRY(coreNote, 0)
 ENTRY(coreBeginStreamCapture, refuse(e))
@@ -185,6 +186,7 @@ core_table gpupolicy_core = {
     .stats = ENTER(coreStats),
     .has_pool = ENTER(coreHasPool),
     .owns = ENTER(coreOwns),
+    .identify = ENTER(coreIdentify),
     .adjust_memory_info = ENTER(coreAdjustMemoryInfo),
     .note = ENTER(coreNote),
     .begin_stream_capture = ENTER(coreBeginStreamCapture),

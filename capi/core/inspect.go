@@ -120,6 +120,20 @@ func coreOwns(address C.uint64_t) C.int {
 	return truth(pool != nil && pool.Owns(uint64(address)))
 }
 
+//export coreIdentify
+func coreIdentify(address C.uint64_t, to *C.core_identity) C.int {
+	pool := current.Load()
+	if pool == nil {
+		return 0
+	}
+	id, found := pool.Identify(engine.Ptr(address))
+	*to = C.core_identity{
+		ptr: C.uint64_t(id.Ptr), size: C.uint64_t(id.Size), serial: C.uint64_t(id.Serial),
+		device: C.int32_t(id.Device), anchored: C.bool(id.Anchored),
+	}
+	return truth(found)
+}
+
 //export coreAdjustMemoryInfo
 func coreAdjustMemoryInfo(device C.int, free, total *C.size_t, message **C.char) C.int {
 	pool, err := openPool()

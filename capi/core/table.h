@@ -33,6 +33,13 @@ typedef struct core_block {
   char client[130], tag[130];
 } core_block;
 
+typedef struct core_identity {
+  uint64_t ptr, size;
+  uint64_t serial; /* no other block of the device has had it */
+  int32_t device;
+  bool anchored;
+} core_identity;
+
 #define CORE_CONTEXT_TRIES 4
 
 /* The calls that take nothing but a device and two numbers. */
@@ -128,6 +135,7 @@ typedef struct core_table {
   /* For the interposer. */
   int (*has_pool)(int device);
   int (*owns)(uint64_t address);
+  int (*identify)(uint64_t address, core_identity *block);
   int (*adjust_memory_info)(int device, size_t *free, size_t *total, char **error);
   void (*note)(core_event *event);
   /* thread is 0 but for the per-thread stream. *begun is false if the stream has begun a capture already. */

@@ -7,18 +7,12 @@ CUresult anchor(CUdeviceptr address, size_t size) {
   return hooks && size ? to_result(CORE_CALL(hooks->anchor, address, size)) : CUDA_SUCCESS;
 }
 
-/* A block stays anchored if the driver refuses: callers go on without SYNC_MEMOPS, for one. */
+/* A block stays anchored if the driver refuses, since callers then try another way. */
 #define ANCHORING(address, size, ...)                                 \
   ({                                                                  \
     CUresult anchored = anchor(address, size);                        \
     anchored != CUDA_SUCCESS ? anchored : GATED(DRIVER(__VA_ARGS__)); \
   })
-
-CUresult cuPointerSetAttribute(const void *value, int attribute, CUdeviceptr address) {
-  /* Its value is a boolean of no stated width, so only the first byte is sure to be there. */
-  bool prepares = attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && value && *(const char *)value;
-  return ANCHORING(address, prepares ? 1 : 0, cuPointerSetAttribute, value, attribute, address);
-}
 
 CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t size, int type, uint64_t flags) {
   return ANCHORING(address, size, cuMemGetHandleForAddressRange, handle, address, size, type, flags);
@@ -37,4 +31,9 @@ CUresult cuMulticastBindAddr(CUmemHandle group, size_t offset, CUdeviceptr addre
 CUresult cuMulticastBindAddr_v2(CUmemHandle group, CUdevice device, size_t offset, CUdeviceptr address, size_t size,
                                 uint64_t flags) {
   return ANCHORING(address, size, cuMulticastBindAddr_v2, group, device, offset, address, size, flags);
+}
+
+CUresult cuLogicalEndpointBindAddr(uint32_t endpoint, CUdevice device, uint64_t offset, void *address, uint64_t size,
+                                   uint64_t flags) {
+  return ANCHORING((uintptr_t)address, size, cuLogicalEndpointBindAddr, endpoint, device, offset, address, size, flags);
 }

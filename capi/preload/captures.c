@@ -65,6 +65,14 @@ CUresult cuStreamBeginCaptureToGraph_ptsz(CUstream stream, void *graph, const vo
   return cuStreamBeginCaptureToGraph(per_thread(stream), graph, nodes, edges, count, mode);
 }
 
+CUresult cuStreamBeginRecaptureToGraph(CUstream stream, int mode, void *graph, void *callback, void *data) {
+  return BEGIN_CAPTURE(cuStreamBeginRecaptureToGraph, stream, mode, graph, callback, data);
+}
+
+CUresult cuStreamBeginRecaptureToGraph_ptsz(CUstream stream, int mode, void *graph, void *callback, void *data) {
+  return cuStreamBeginRecaptureToGraph(per_thread(stream), mode, graph, callback, data);
+}
+
 /* Some errors end the capture all the same, and some do not. */
 CUresult cuStreamEndCapture(CUstream stream, void **graph) {
   CUresult result = DRIVER(cuStreamEndCapture, stream, graph);

@@ -53,11 +53,10 @@ CUresult settle(CUresult result, core_event holding) {
 
 CUresult cuMemCreate(CUmemHandle *handle, size_t size, const CUmemAllocationProp *kind, uint64_t flags) {
   int count = 0;
-  if (!handle || !size || !kind || kind->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
-      DRIVER(cuDeviceGetCount, &count) != CUDA_SUCCESS || kind->location.id < 0 || kind->location.id >= count) {
+  CUdevice device = kind ? device_at(kind->location) : -1;
+  if (!handle || !size || device < 0 || DRIVER(cuDeviceGetCount, &count) != CUDA_SUCCESS || device >= count) {
     return DRIVER(cuMemCreate, handle, size, kind, flags);
   }
-  CUdevice device = kind->location.id;
   CUresult result = charge(device, size);
   if (result != CUDA_SUCCESS) return result;
   result = WITH_ROOM(device, size, DRIVER(cuMemCreate, handle, size, kind, flags));

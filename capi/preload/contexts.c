@@ -11,8 +11,7 @@ static struct {
 
 static bool is_device(CUdevice device) { return device >= 0 && device < MAX_DEVICES; }
 
-/* NULL rather than create it. */
-static CUcontext active_primary(CUdevice device) {
+CUcontext active_primary(CUdevice device) {
   unsigned flags;
   int active = 0;
   CUcontext primary = NULL;

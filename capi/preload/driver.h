@@ -24,19 +24,32 @@ enum {
   CUDA_ERROR_NOT_SUPPORTED = 801,
   CUDA_ERROR_UNKNOWN = 999,
 
+  CU_CTX_SYNC_MEMOPS = 0x80,
   CU_GET_PROC_ADDRESS_LEGACY_STREAM = 1,
   CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM = 2,
   CU_MEM_ACCESS_FLAGS_PROT_NONE = 0,
   CU_MEM_ALLOCATION_TYPE_PINNED = 1,
   CU_MEM_LOCATION_TYPE_DEVICE = 1,
+  CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN = 6,
+  CU_MEMORYTYPE_DEVICE = 2,
+  CU_MEMORYTYPE_UNIFIED = 4,
   CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT = 5,
   CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH = 6,
   CU_MEMPOOL_ATTR_USED_MEM_CURRENT = 7,
   CU_MEMPOOL_ATTR_USED_MEM_HIGH = 8,
+  CU_MEMPOOL_ATTR_ALLOCATION_TYPE = 9,
+  CU_MEMPOOL_ATTR_LOCATION_ID = 11,
+  CU_MEMPOOL_ATTR_LOCATION_TYPE = 12,
+  CU_POINTER_ATTRIBUTE_CONTEXT = 1,
+  CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+  CU_POINTER_ATTRIBUTE_HOST_POINTER = 4,
   CU_POINTER_ATTRIBUTE_P2P_TOKENS = 5,
   CU_POINTER_ATTRIBUTE_SYNC_MEMOPS = 6,
+  CU_POINTER_ATTRIBUTE_BUFFER_ID = 7,
+  CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
   CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
+  CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES = 14,
   CU_STREAM_CAPTURE_MODE_RELAXED = 2,
   CU_STREAM_CAPTURE_STATUS_NONE = 0,
   CU_STREAM_NON_BLOCKING = 1,
@@ -49,12 +62,18 @@ typedef struct {
   int type, id;
 } CUmemLocation;
 
+/* -1 for memory that is no card's. A locality domain's id has the device in its first byte. */
+static inline CUdevice device_at(CUmemLocation location) {
+  if (location.type == CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN) return location.id & 0xff;
+  return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : -1;
+}
+
 typedef struct {
   CUmemLocation location;
   int flags;
 } CUmemAccessDesc;
 
-/* These two are only read, so their last fields are left out. */
+/* It is only read, so its last fields are left out. */
 typedef struct {
   int type, handle_types;
   CUmemLocation location;
@@ -64,9 +83,38 @@ typedef struct {
   int type, handle_types;
   CUmemLocation location;
   void *win32_security;
-  size_t max_size;
-  unsigned short usage;
+  unsigned char wishes[64]; /* a maximum size, a usage, RDMA, and what later drivers add */
 } CUmemPoolProps;
+
+typedef struct {
+  size_t x, y;
+  int type;
+  void *host;
+  CUdeviceptr address;
+  void *array;
+  size_t pitch;
+} flat_copy_end;
+
+typedef struct {
+  flat_copy_end from, to;
+  size_t width, height;
+} CUDA_MEMCPY2D;
+
+typedef struct {
+  size_t x, y, z, level;
+  int type;
+  void *host;
+  CUdeviceptr address;
+  void *array;
+  CUcontext context; /* reserved, but in a peer call */
+  size_t pitch, height;
+} copy_end;
+
+/* CUDA_MEMCPY3D_PEER is laid out the same. */
+typedef struct {
+  copy_end from, to;
+  size_t width, height, depth;
+} CUDA_MEMCPY3D;
 
 /* X(symbol, its name for cuGetProcAddress, a CUDA version that has this form of it,
  *   the default stream that it means, parameters) */
@@ -107,6 +155,8 @@ typedef struct {
   BOTH_FORMS(X, cuStreamBeginCapture_v2, "cuStreamBeginCapture", 11030, CUstream, int)                                 \
   BOTH_FORMS(X, cuStreamBeginCaptureToGraph, "cuStreamBeginCaptureToGraph", 12030, CUstream, void *, const void *,     \
              const void *, size_t, int)                                                                                \
+  BOTH_FORMS(X, cuStreamBeginRecaptureToGraph, "cuStreamBeginRecaptureToGraph", 13030, CUstream, int, void *, void *,  \
+             void *)                                                                                                   \
   BOTH_FORMS(X, cuStreamEndCapture, "cuStreamEndCapture", 11030, CUstream, void **)                                    \
   X(cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain", 11030, LEGACY, CUcontext *, CUdevice)                        \
   X(cuDevicePrimaryCtxReset, "cuDevicePrimaryCtxReset", 10020, LEGACY, CUdevice)                                       \
@@ -117,6 +167,8 @@ typedef struct {
   X(cuMulticastBindAddr, "cuMulticastBindAddr", 12010, LEGACY, CUmemHandle, size_t, CUdeviceptr, size_t, uint64_t)     \
   X(cuMulticastBindAddr_v2, "cuMulticastBindAddr", 13010, LEGACY, CUmemHandle, CUdevice, size_t, CUdeviceptr, size_t,  \
     uint64_t)                                                                                                          \
+  X(cuLogicalEndpointBindAddr, "cuLogicalEndpointBindAddr", 13030, LEGACY, uint32_t, CUdevice, uint64_t, void *,       \
+    uint64_t, uint64_t)                                                                                                \
   X(cuCtxCreate_v2, "cuCtxCreate", 11030, LEGACY, CUcontext *, unsigned, CUdevice)                                     \
   X(cuCtxCreate_v3, "cuCtxCreate", 11040, LEGACY, CUcontext *, void *, int, unsigned, CUdevice)                        \
   X(cuCtxCreate_v4, "cuCtxCreate", 12050, LEGACY, CUcontext *, void *, unsigned, CUdevice)                             \
@@ -129,6 +181,8 @@ typedef struct {
 #define USED_CALLS(X)                                        \
   X(cuCtxGetCurrent, CUcontext *)                            \
   X(cuCtxGetDevice, CUdevice *)                              \
+  X(cuCtxGetFlags, unsigned *)                               \
+  X(cuCtxSetFlags, unsigned)                                 \
   X(cuCtxPopCurrent_v2, CUcontext *)                         \
   X(cuCtxPushCurrent_v2, CUcontext)                          \
   X(cuCtxSynchronize, void)                                  \
@@ -143,6 +197,13 @@ typedef struct {
   X(cuStreamSynchronize, CUstream)                           \
   X(cuThreadExchangeStreamCaptureMode, int *)
 
+/* The same, for those that gated.h lists too. */
+#define PEER_COPIES(X)                                                                   \
+  X(cuMemcpyPeer, CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t)                \
+  X(cuMemcpyPeerAsync, CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t, CUstream) \
+  X(cuMemcpy3DPeer, const CUDA_MEMCPY3D *)                                               \
+  X(cuMemcpy3DPeerAsync, const CUDA_MEMCPY3D *, CUstream)
+
 #define EXPORT __attribute__((visibility("default")))
 
 #define DECLARE_REPLACEMENT(symbol, name, version, stream, ...) EXPORT CUresult symbol(__VA_ARGS__);
@@ -155,6 +216,7 @@ REPLACED_CALLS(DECLARE_REPLACEMENT)
 extern struct driver {
   REPLACED_CALLS(REPLACED_FIELD)
   USED_CALLS(USED_FIELD)
+  PEER_COPIES(USED_FIELD)
 } driver;
 
 /* Fills in the driver, loading it if need be. */

@@ -71,9 +71,15 @@ static const struct {
     {"cu*BindAddr*", UNFOLLOWED},
 };
 
+/* Whole names, since a later form may take other arguments. */
+static bool is_plain_copy(const char *name) {
+  return fnmatch("cuMemcpy?(DtoD|2D|2DUnaligned|3D)?(Async)?(_v2)?(_ptds|_ptsz)", name, FNM_EXTMATCH) == 0;
+}
+
 unsigned treatment_of(const char *name) {
   /* The third letter tells the driver's calls from those of cudart, cuBLAS and the like. */
   if (!name || strncmp(name, "cu", 2) != 0 || name[2] < 'A' || name[2] > 'Z') return 0;
+  if (is_plain_copy(name)) return HELD | PLAIN_COPY;
   for (size_t i = 0; i < COUNT(families); i++) {
     if (fnmatch(families[i].pattern, name, 0) == 0) return families[i].treatment;
   }

@@ -28,7 +28,7 @@
   X(cuGraphNodeSetParams) X(cuGraphNodeSetParams_v2) PTSZ(X, cuGraphUpload) X(cuKernelGetFunction) X(cuLaunch) \
   PTSZ(X, cuLaunchCooperativeKernel) X(cuLaunchCooperativeKernelMultiDevice) X(cuLaunchGrid) X(cuLaunchGridAsync) \
   PTSZ(X, cuLaunchHostFunc) PTSZ(X, cuLaunchHostFunc_v2) PTSZ(X, cuLaunchKernel) PTSZ(X, cuLaunchKernelEx) \
-  X(cuLibraryGetModule) X(cuLibraryLoadData) X(cuLibraryLoadFromFile) X(cuLogicalEndpointBindAddr) \
+  X(cuLibraryGetModule) X(cuLibraryLoadData) X(cuLibraryLoadFromFile) \
   X(cuMemAdvise) X(cuMemAdvise_v2) PTSZ(X, cuMemBatchDecompressAsync) PTSZ(X, cuMemDiscardAndPrefetchBatchAsync) \
   PTSZ(X, cuMemDiscardBatchAsync) X(cuMemGetAccess) X(cuMemGetAddressRange) X(cuMemGetLocationInfo) \
   PTSZ(X, cuMemPrefetchAsync) PTSZ(X, cuMemPrefetchAsync_v2) PTSZ(X, cuMemPrefetchBatchAsync) \
@@ -51,7 +51,7 @@
   X(cuModuleLoad) X(cuModuleLoadData) X(cuModuleLoadDataEx) X(cuModuleLoadFatBinary) \
   PTSZ(X, cuSignalExternalSemaphoresAsync) PTSZ(X, cuStreamAddCallback) PTSZ(X, cuStreamAttachMemAsync) \
   PTSZ(X, cuStreamBatchMemOp) PTSZ(X, cuStreamBatchMemOp_v2) PTSZ(X, cuStreamBeginCapture) \
-  PTSZ(X, cuStreamBeginCaptureToCig) PTSZ(X, cuStreamBeginRecaptureToGraph) PTSZ(X, cuStreamWaitValue32) \
+  PTSZ(X, cuStreamBeginCaptureToCig) PTSZ(X, cuStreamWaitValue32) \
   PTSZ(X, cuStreamWaitValue32_v2) PTSZ(X, cuStreamWaitValue64) PTSZ(X, cuStreamWaitValue64_v2) \
   PTSZ(X, cuStreamWriteValue32) PTSZ(X, cuStreamWriteValue32_v2) PTSZ(X, cuStreamWriteValue64) \
   PTSZ(X, cuStreamWriteValue64_v2) X(cuTensorMapEncodeIm2col) X(cuTensorMapEncodeIm2colWide) \

@@ -1,4 +1,6 @@
 /* The driver's stream-ordered pools. Ours stands in for each that is plain device memory. */
+#include <string.h>
+
 #include "preload.h"
 
 /* Those that the program created. With no slot left, a pool stays the driver's. */
@@ -16,6 +18,16 @@ static bool is_default(CUmemoryPool pool, CUdevice device) {
   return pool == found;
 }
 
+/* For a pool that the program did not create, such as a locality domain's default one. Older drivers do not tell. */
+static CUdevice ask_for_device(CUmemoryPool pool) {
+  int type;
+  CUmemLocation location;
+  bool told = DRIVER(cuMemPoolGetAttribute, pool, CU_MEMPOOL_ATTR_ALLOCATION_TYPE, &type) == CUDA_SUCCESS &&
+              DRIVER(cuMemPoolGetAttribute, pool, CU_MEMPOOL_ATTR_LOCATION_TYPE, &location.type) == CUDA_SUCCESS &&
+              DRIVER(cuMemPoolGetAttribute, pool, CU_MEMPOOL_ATTR_LOCATION_ID, &location.id) == CUDA_SUCCESS;
+  return told && type == CU_MEM_ALLOCATION_TYPE_PINNED ? device_at(location) : -1;
+}
+
 static CUdevice look_up(CUmemoryPool pool, bool *plain) {
   *plain = false;
   if (!pool) return -1;
@@ -29,7 +41,7 @@ static CUdevice look_up(CUmemoryPool pool, bool *plain) {
   for (CUdevice device = 0; device < count && device < MAX_DEVICES; device++) {
     if ((*plain = is_default(pool, device))) return device;
   }
-  return -1;
+  return ask_for_device(pool);
 }
 
 CUdevice device_of_pool(CUmemoryPool pool) {
@@ -48,14 +60,19 @@ bool serves_pool(CUmemoryPool pool, CUdevice device) {
   return pool && (pool == defaults[device] || device_served(pool) == device);
 }
 
+static bool is_plain(const CUmemPoolProps *kind) {
+  static const CUmemPoolProps none;
+  return kind->type == CU_MEM_ALLOCATION_TYPE_PINNED && kind->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+         !kind->handle_types && memcmp(kind->wishes, none.wishes, sizeof none.wishes) == 0;
+}
+
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *kind) {
   CUresult result = DRIVER(cuMemPoolCreate, pool, kind);
   for (size_t i = 0; result == CUDA_SUCCESS && i < COUNT(created); i++) {
     CUmemoryPool none = NULL;
     if (!atomic_compare_exchange_strong(&created[i].pool, &none, *pool)) continue;
-    bool on_device = kind->type == CU_MEM_ALLOCATION_TYPE_PINNED && kind->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-    created[i].device = on_device ? kind->location.id : -1;
-    created[i].plain = on_device && !kind->handle_types && !kind->max_size && !kind->usage;
+    created[i].device = kind->type == CU_MEM_ALLOCATION_TYPE_PINNED ? device_at(kind->location) : -1;
+    created[i].plain = is_plain(kind);
     break;
   }
   return result;
@@ -111,9 +128,7 @@ CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *grants, si
   CUresult result = DRIVER(cuMemPoolSetAccess, pool, grants, count);
   CUdevice device = result == CUDA_SUCCESS ? device_served(pool) : -1;
   for (size_t i = 0; device >= 0 && i < count && result == CUDA_SUCCESS; i++) {
-    if (grants[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE && grants[i].flags != CU_MEM_ACCESS_FLAGS_PROT_NONE) {
-      result = allow_peer(device, grants[i].location.id);
-    }
+    if (grants[i].flags != CU_MEM_ACCESS_FLAGS_PROT_NONE) result = allow_peer(device, device_at(grants[i].location));
   }
   return result;
 }

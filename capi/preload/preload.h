@@ -63,9 +63,10 @@ bool has_process_limit(void);
 /* families.c */
 
 enum {
-  HELD = 1,      /* it waits while the gate is shut */
-  RETRIED = 2,   /* refused for lack of memory, it has done nothing, and may be made again */
-  UNFOLLOWED = 4 /* the gate cannot be trusted after it */
+  HELD = 1,       /* it waits while the gate is shut */
+  RETRIED = 2,    /* refused for lack of memory, it has done nothing, and may be made again */
+  UNFOLLOWED = 4, /* the gate cannot be trusted after it */
+  PLAIN_COPY = 8  /* copy_between_cards knows its arguments */
 };
 
 /* Zero for a call that is none of the gate's concern. */
@@ -80,6 +81,11 @@ void *listed_trampoline(const char *symbol, void **real);
 
 /* What to hand out for a function of the driver's: itself, if the gate has no use for it. */
 void *trampoline_to(void *real, const char *name);
+
+/* copies.c */
+
+/* The outcome of a PLAIN_COPY that the driver has refused with CUDA_ERROR_INVALID_VALUE. */
+CUresult copy_between_cards(const char *name, const uint64_t *arguments);
 
 /* links.c */
 
@@ -129,6 +135,9 @@ typedef struct {
 
 /* False if the driver knows no context for the stream. */
 bool place_of(CUstream stream, place *found);
+
+/* NULL rather than create it. */
+CUcontext active_primary(CUdevice device);
 
 CUresult allow_peer(CUdevice device, CUdevice peer);
 

@@ -35,35 +35,6 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr ad
   return CUDA_SUCCESS;
 }
 
-static void correct_range(void *value, int attribute, CUdeviceptr address) {
-  core_block block;
-  if (attribute != CU_POINTER_ATTRIBUTE_RANGE_START_ADDR && attribute != CU_POINTER_ATTRIBUTE_RANGE_SIZE) return;
-  if (value && find_block(address, &block)) {
-    *(uint64_t *)value = attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE ? block.size : block.ptr;
-  }
-}
-
-static CUresult anchor_for_tokens(unsigned count, const int *attributes, CUdeviceptr address) {
-  for (unsigned i = 0; attributes && i < count; i++) {
-    if (attributes[i] == CU_POINTER_ATTRIBUTE_P2P_TOKENS) return anchor(address, 1);
-  }
-  return CUDA_SUCCESS;
-}
-
-CUresult cuPointerGetAttribute(void *value, int attribute, CUdeviceptr address) {
-  CUresult result = anchor_for_tokens(1, &attribute, address);
-  if (result == CUDA_SUCCESS) result = GATED(DRIVER(cuPointerGetAttribute, value, attribute, address));
-  if (result == CUDA_SUCCESS) correct_range(value, attribute, address);
-  return result;
-}
-
-CUresult cuPointerGetAttributes(unsigned count, int *attributes, void **values, CUdeviceptr address) {
-  CUresult result = anchor_for_tokens(count, attributes, address);
-  if (result == CUDA_SUCCESS) result = GATED(DRIVER(cuPointerGetAttributes, count, attributes, values, address));
-  for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) correct_range(values[i], attributes[i], address);
-  return result;
-}
-
 CUresult cuIpcGetMemHandle(void *handle, CUdeviceptr address) {
   core_block block;
   if (!find_block(address, &block)) return GATED(DRIVER(cuIpcGetMemHandle, handle, address));

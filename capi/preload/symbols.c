@@ -89,6 +89,7 @@ static bool bind_driver(int flags) {
   if (library) {
 #define BIND(symbol, ...) driver.symbol = real_dlsym()(library, #symbol);
     USED_CALLS(BIND)
+    PEER_COPIES(BIND)
     REPLACED_CALLS(BIND)
     measure(&driver_extent, real_dlsym()(library, "cuInit"));
     bind_trampolines(real_dlsym(), library);

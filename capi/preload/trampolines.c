@@ -49,6 +49,7 @@ static __attribute__((noinline)) CUresult pass(const target *t, const word *word
     pass_gate();
   }
   CUresult result = call_once(t, words);
+  if (result == CUDA_ERROR_INVALID_VALUE && t->treatment & PLAIN_COPY) return copy_between_cards(t->name, words);
   return result == CUDA_ERROR_OUT_OF_MEMORY && t->treatment & RETRIED ? call_with_room(t, words) : result;
 }
 

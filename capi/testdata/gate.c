@@ -370,8 +370,9 @@ CASE(anchors) {
   ANCHORS(cuMemRetainAllocationHandle(&handle, (void *)5), 5, 1);
   ANCHORS(cuMemGetHandleForAddressRange(NULL, 6, 60, 1, 0), 6, 60);
   ANCHORS(cuMulticastBindAddr(0, 0, 7, 70, 0), 7, 70);
+  ANCHORS(cuLogicalEndpointBindAddr(0, 0, 0, (void *)8, 80, 0), 8, 80);
   anchor_status = GPUPOLICY_ERROR_OUT_OF_MEMORY;
-  CHECK(cuMemGetHandleForAddressRange(NULL, 6, 60, 1, 0) == CUDA_ERROR_OUT_OF_MEMORY && calls == 9);
+  CHECK(cuMemGetHandleForAddressRange(NULL, 6, 60, 1, 0) == CUDA_ERROR_OUT_OF_MEMORY && calls == 10);
 }
 
 static uint64_t next_context = 1;

@@ -146,13 +146,17 @@ API(cuMemGetAddressRange_v2, CUdeviceptr *base, size_t *size, CUdeviceptr at) {
 	return OK;
 }
 
-API(cuPointerGetAttribute, void *value, int attribute, CUdeviceptr at) {
+CUdevice device_of(CUdeviceptr at) {
+	struct allocation found;
+	return look_up(at, &found) == OK && !found.on_host ? found.device : -1;
+}
+
+static CUresult read_attribute(void *value, int attribute, CUdeviceptr at) {
 	enum {
-		CONTEXT = 1, MEMORY_TYPE = 2, DEVICE_POINTER = 3, IS_MANAGED = 8, DEVICE_ORDINAL = 9,
+		CONTEXT = 1, MEMORY_TYPE = 2, DEVICE_POINTER = 3, HOST_POINTER = 4, BUFFER_ID = 7, IS_MANAGED = 8, DEVICE_ORDINAL = 9,
 		IPC_CAPABLE = 10, RANGE_START = 11, RANGE_SIZE = 12, MEMPOOL_HANDLE = 17,
 	};
 	enum { TYPE_HOST = 1, TYPE_DEVICE = 2 };
-	ENTER(cuPointerGetAttribute, NEEDS_INIT);
 	struct allocation found;
 	TRY(look_up(at, &found));
 	struct range *reservation = range_find(&reservations, at, 1);
@@ -161,6 +165,8 @@ API(cuPointerGetAttribute, void *value, int attribute, CUdeviceptr at) {
 	case CONTEXT: *(CUcontext *)value = found.context; break;
 	case MEMORY_TYPE: *(unsigned *)value = found.on_host ? TYPE_HOST : TYPE_DEVICE; break;
 	case DEVICE_POINTER: *(CUdeviceptr *)value = at; break;
+	case HOST_POINTER: *(CUdeviceptr *)value = found.on_host ? at : 0; return found.on_host ? OK : INVALID_VALUE;
+	case BUFFER_ID: *(uint64_t *)value = found.range.base; break;
 	case IS_MANAGED: *(unsigned *)value = 0; break;
 	case DEVICE_ORDINAL: *(int *)value = found.device; break;
 	case IPC_CAPABLE: *(unsigned *)value = found.context && !found.on_host; break;
@@ -172,10 +178,23 @@ API(cuPointerGetAttribute, void *value, int attribute, CUdeviceptr at) {
 	return OK;
 }
 
+API(cuPointerGetAttribute, void *value, int attribute, CUdeviceptr at) {
+	ENTER(cuPointerGetAttribute, NEEDS_INIT);
+	return read_attribute(value, attribute, at);
+}
+
+// What a pointer lacks is left as it was, where a real driver writes a zero.
+API(cuPointerGetAttributes, unsigned count, int *attributes, void **values, CUdeviceptr at) {
+	ENTER(cuPointerGetAttributes, NEEDS_INIT);
+	for (unsigned i = 0; i < count; i++) read_attribute(values[i], attributes[i], at);
+	return OK;
+}
+
 API(cuPointerSetAttribute, const void *value, int attribute, CUdeviceptr at) {
 	enum { SYNC_MEMOPS = 6 };
 	ENTER(cuPointerSetAttribute, NEEDS_INIT);
 	struct allocation found;
+	if (range_find(&mappings, at, 1)) return NOT_SUPPORTED;
 	return value && attribute == SYNC_MEMOPS ? look_up(at, &found) : INVALID_VALUE;
 }
 

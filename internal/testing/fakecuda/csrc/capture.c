@@ -69,6 +69,12 @@ API(cuStreamBeginCapture_v2, CUstream handle, int mode) {
 	return OK;
 }
 
+// The steps go into a new graph, and are not compared with the old.
+API(cuStreamBeginRecaptureToGraph, CUstream handle, int mode, CUgraph graph, void *callback, void *data) {
+	(void)callback, (void)data;
+	return graph ? cuStreamBeginCapture_v2(handle, mode) : INVALID_VALUE;
+}
+
 static CUresult free_graph(struct graph *graph) {
 	if (!graph) return INVALID_VALUE;
 	if (graph->retained && --graph->retained->references == 0) {

@@ -170,6 +170,18 @@ API(cuCtxSynchronize, void) {
 	return context->fault;
 }
 
+API(cuCtxGetFlags, unsigned *flags) {
+	ENTER(cuCtxGetFlags, NEEDS_CONTEXT);
+	*flags = current_context()->flags;
+	return OK;
+}
+
+API(cuCtxSetFlags, unsigned flags) {
+	ENTER(cuCtxSetFlags, NEEDS_CONTEXT);
+	current_context()->flags = flags;
+	return OK;
+}
+
 API(cuCtxEnablePeerAccess, CUcontext peer, unsigned flags) {
 	ENTER(cuCtxEnablePeerAccess, NEEDS_CONTEXT);
 	CUcontext context = current_context();

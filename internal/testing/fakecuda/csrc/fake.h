@@ -46,7 +46,7 @@ enum {
 
 enum { MOST_DEVICES = 8, GRANULE = 2 << 20 };
 enum { RDMA_WORKS = 1, RDMA_FAILS_AT_CREATE, RDMA_FAILS_AT_ACCESS };
-enum { LOCATION_DEVICE = 1, LOCATION_HOST_NUMA = 3 };
+enum { LOCATION_DEVICE = 1, LOCATION_HOST_NUMA = 3, LOCATION_DOMAIN = 6 };
 
 typedef struct { int type, id; } CUmemLocation;
 typedef struct { CUmemLocation location; int flags; } CUmemAccessDesc;
@@ -139,6 +139,7 @@ typedef struct context {
 	int retains;
 	uint64_t id, cost;
 	unsigned peers; // the devices whose cuMemAlloc memory it may use
+	unsigned flags;
 	CUresult fault; // sticks until the context is destroyed
 	struct stream *legacy;
 	struct context *parent; // a green context's primary one
@@ -259,6 +260,7 @@ typedef struct pool {
 	bool alive;
 	unsigned users; // by device
 	uint64_t attributes[9];
+	CUmemLocation location;
 } *CUmemoryPool;
 
 struct allocation {
@@ -275,6 +277,14 @@ struct allocation *allocation_at(CUdeviceptr at);
 void deallocate(struct allocation *allocation);
 void free_allocations(CUcontext context);
 void pool_account(CUmemoryPool pool, int64_t change);
+
+// A locality domain's memory is its device's.
+static inline CUmemLocation whole_device(CUmemLocation location) {
+	return location.type == LOCATION_DOMAIN ? (CUmemLocation){LOCATION_DEVICE, location.id & 0xff} : location;
+}
+
+// The card whose memory an address is, or -1.
+CUdevice device_of(CUdeviceptr at);
 
 // check_access is ILLEGAL_ADDRESS unless a kernel in the context may use the range.
 CUresult check_access(CUcontext context, CUdeviceptr at, uint64_t size);

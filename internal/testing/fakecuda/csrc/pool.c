@@ -2,6 +2,8 @@
 #include "fake.h"
 
 enum { RESERVED = 5, RESERVED_HIGH, USED, USED_HIGH, FIRST_OF_64_BITS = 4 };
+enum { ALLOCATION_TYPE = 9, LOCATION_ID = 11, LOCATION_TYPE };
+enum { PINNED = 1 };
 
 typedef struct {
 	int type, handle_types;
@@ -12,7 +14,8 @@ static struct pool default_pools[MOST_DEVICES];
 static CUmemoryPool chosen_pools[MOST_DEVICES];
 
 static struct pool fresh_pool(CUdevice device) {
-	return (struct pool){.device = device, .alive = true, .users = 1u << device, .attributes = {0, 1, 1, 1}};
+	return (struct pool){.device = device, .alive = true, .users = 1u << device, .attributes = {0, 1, 1, 1},
+			     .location = {LOCATION_DEVICE, device}};
 }
 
 static CUmemoryPool default_pool(CUdevice device) {
@@ -53,13 +56,25 @@ API(cuDeviceSetMemPool, CUdevice device, CUmemoryPool pool) {
 	return OK;
 }
 
+static CUresult make_pool(CUmemoryPool *pool, CUmemLocation location) {
+	CUmemLocation card = whole_device(location);
+	if (card.type != LOCATION_DEVICE) return NOT_SUPPORTED;
+	TRY(check_device(card.id));
+	*pool = zalloc(sizeof **pool);
+	**pool = fresh_pool(card.id);
+	(*pool)->location = location;
+	return OK;
+}
+
 API(cuMemPoolCreate, CUmemoryPool *pool, const CUmemPoolProps *properties) {
 	ENTER(cuMemPoolCreate, NEEDS_INIT);
-	if (properties->location.type != LOCATION_DEVICE) return NOT_SUPPORTED;
-	TRY(check_device(properties->location.id));
-	*pool = zalloc(sizeof **pool);
-	**pool = fresh_pool(properties->location.id);
-	return OK;
+	return make_pool(pool, properties->location);
+}
+
+// Unlike a real driver's, a locality domain's is new each time.
+API(cuMemGetDefaultMemPool, CUmemoryPool *pool, const CUmemLocation *location, int type) {
+	ENTER(cuMemGetDefaultMemPool, NEEDS_INIT);
+	return location->type == LOCATION_DOMAIN && type == PINNED ? make_pool(pool, *location) : NOT_SUPPORTED;
 }
 
 // The struct stays, as allocations may outlive their pool.
@@ -75,8 +90,11 @@ API(cuMemPoolDestroy, CUmemoryPool pool) {
 API(cuMemPoolGetAttribute, CUmemoryPool pool, int attribute, void *value) {
 	ENTER(cuMemPoolGetAttribute, NEEDS_INIT);
 	TRY(check_pool(pool));
-	if (attribute < 1 || attribute > USED_HIGH) return INVALID_VALUE;
-	if (attribute < FIRST_OF_64_BITS) *(int *)value = (int)pool->attributes[attribute];
+	if (attribute == ALLOCATION_TYPE) *(int *)value = PINNED;
+	else if (attribute == LOCATION_ID) *(int *)value = pool->location.id;
+	else if (attribute == LOCATION_TYPE) *(int *)value = pool->location.type;
+	else if (attribute < 1 || attribute > USED_HIGH) return INVALID_VALUE;
+	else if (attribute < FIRST_OF_64_BITS) *(int *)value = (int)pool->attributes[attribute];
 	else *(uint64_t *)value = pool->attributes[attribute];
 	return OK;
 }

@@ -154,7 +154,7 @@ API(cuMemAddressFree, CUdeviceptr base, size_t size) {
 API(cuMemCreate, uint64_t *made, size_t size, const CUmemAllocationProp *properties, unsigned long long flags) {
 	enum { PINNED = 1 };
 	ENTER(cuMemCreate, NEEDS_INIT);
-	CUmemLocation location = properties->location;
+	CUmemLocation location = whole_device(properties->location);
 	bool on_device = location.type == LOCATION_DEVICE;
 	TRY(check_location(location));
 	if (!whole_granules(size) || properties->type != PINNED || flags != 0) return INVALID_VALUE;
