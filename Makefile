@@ -54,7 +54,7 @@ list-ci:
 	@printf '%s\n' $(CI_TARGETS)
 fetch-pip: $(VENV_READY) .tools/torch/ready $(CUDA_HEADERS)/cuda.h
 fetch-apt: c-toolchain browser
-fetch-conda: $(GOLANGCI) rust-toolchain
+fetch-conda: $(GOLANGCI) rust-toolchain $(WHEEL_CC)
 
 test-gpu: $(GPU_TARGETS)
 

@@ -1,5 +1,6 @@
 """Compiles the libraries and the command, and adds them to the wheel."""
 
+import os
 import platform
 import shutil
 import subprocess
@@ -20,15 +21,18 @@ class NativeParts(BuildHookInterface):
                 "A wheel built on another machine needs none of them."
             )
         root = Path(self.root)
-        subprocess.run(["make", "libs", "build/bin/gpupolicy"], cwd=root, check=True)
+        # `make wheel` has built them for an older glibc, and names their folder.
+        parts = root / os.environ.get("GPUPOLICY_WHEEL_PARTS", "build")
+        if "GPUPOLICY_WHEEL_PARTS" not in os.environ:
+            subprocess.run(["make", "libs", "build/bin/gpupolicy"], cwd=root, check=True)
         if version == "editable":
             return  # the package finds them in the checkout
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-linux_{platform.machine()}"
         build_data["force_include"].update(
             {
-                str(root / "build/lib"): "gpupolicy/lib",
-                str(root / "build/bin/gpupolicy"): "gpupolicy/bin/gpupolicy",
+                str(parts / "lib"): "gpupolicy/lib",
+                str(parts / "bin/gpupolicy"): "gpupolicy/bin/gpupolicy",
                 str(root / "capi/gpupolicy.h"): "gpupolicy/include/gpupolicy.h",
                 str(root / "capi/adapter.h"): "gpupolicy/include/adapter.h",
             }
