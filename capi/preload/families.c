@@ -71,9 +71,18 @@ static const struct {
     {"cu*BindAddr*", UNFOLLOWED},
 };
 
+static bool skip(const char **text, const char *part) {
+  bool found = strncmp(*text, part, strlen(part)) == 0;
+  if (found) *text += strlen(part);
+  return found;
+}
+
 /* Whole names, since a later form may take other arguments. */
 static bool is_plain_copy(const char *name) {
-  return fnmatch("cuMemcpy?(DtoD|2D|2DUnaligned|3D)?(Async)?(_v2)?(_ptds|_ptsz)", name, FNM_EXTMATCH) == 0;
+  static const char *const optional[] = {"DtoD", "2D", "Unaligned", "3D", "Async", "_v2", "_ptds", "_ptsz"};
+  if (!skip(&name, "cuMemcpy")) return false;
+  for (size_t i = 0; i < COUNT(optional); i++) skip(&name, optional[i]);
+  return !*name;
 }
 
 unsigned treatment_of(const char *name) {
