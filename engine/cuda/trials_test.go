@@ -58,6 +58,13 @@ func TestHostPagesThatAreOnlyClaimed(t *testing.T) {
 	}
 }
 
+func TestAPassingFaultCostsNoHostPages(t *testing.T) {
+	fakecuda.Use(t).Fail("cuMemCreate", 1, 2, fakecuda.Unknown)
+	if !open(t, 0).Info().HostPages {
+		t.Error("host pages were given up")
+	}
+}
+
 func TestASliceIsKnownToNVMLByItsUUID(t *testing.T) {
 	fake := fakecuda.Use(t)
 	fake.Set("mig", 1)

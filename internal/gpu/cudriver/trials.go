@@ -12,6 +12,9 @@ import (
 // hostPagesNeedNoContext is the first driver that makes them on a card with no context.
 const hostPagesNeedNoContext Version = 12040
 
+// tries keeps a passing fault from costing a kind of page for good, or leaking one.
+const tries = 3
+
 // TryRDMA has pages go without the RDMA flag if only those with it fail. Some drivers
 // for WSL2 create and map such a page, and then refuse access to it.
 func (d *Device) TryRDMA(c Context) error {
@@ -53,6 +56,15 @@ func isTelling(refusal error) bool {
 
 // tryPage makes a page and, with a context, gives the device access to it.
 func (c Context) tryPage(user *Device, where Location) (refusal, err error) {
+	for range tries {
+		if refusal, err = c.tryPageOnce(user, where); err != nil || !isTelling(refusal) {
+			break
+		}
+	}
+	return refusal, err
+}
+
+func (c Context) tryPageOnce(user *Device, where Location) (refusal, err error) {
 	page, refusal := c.CreatePage(user, smallPage, where)
 	if refusal != nil {
 		return refusal, nil
@@ -75,11 +87,12 @@ func (c Context) tryAccess(user *Device, page uint64) (refusal, err error) {
 	return refusal, errors.Join(err, giveBack(func() error { return c.FreeAddresses(at, smallPage) }))
 }
 
-// giveBack tries twice, since no later Close knows of what a trial took.
-func giveBack(release func() error) error {
-	err := release()
-	if err != nil {
-		_ = release()
+// giveBack persists, since no later Close knows of what a trial took.
+func giveBack(release func() error) (err error) {
+	for range tries {
+		if err = release(); err == nil {
+			break
+		}
 	}
 	return err
 }
