@@ -29,7 +29,8 @@ def _adapters() -> Any:
     """From the program's own gpupolicy if it has one, and else from the one that came with the command."""
     import importlib.util
 
-    if "gpupolicy" not in sys.modules and importlib.util.find_spec("gpupolicy") is None:
+    # A folder that only has the name, such as a checkout, has no origin.
+    if "gpupolicy" not in sys.modules and not getattr(importlib.util.find_spec("gpupolicy"), "origin", None):
         files = (os.path.normpath(os.path.join(_HERE, folder, "__init__.py")) for folder in _PACKAGE_FOLDERS)
         spec = importlib.util.spec_from_file_location("gpupolicy", next(filter(os.path.exists, files), ""))
         if spec is None or spec.loader is None:
@@ -49,7 +50,12 @@ def _say(what: str, why: Exception) -> None:
 
 def _prepare_torch(folder: str) -> bool:
     """Choose PyTorch's backend, which it reads as it loads, and say whether the adapter is to replace that."""
-    variable = next(filter(os.environ.get, _TORCH_VARIABLES), _TORCH_VARIABLES[0])
+    if not os.path.exists(os.path.join(folder, "torch_version.py")):
+        return False  # the program's own module of that name
+    first, second = _TORCH_VARIABLES
+    if os.environ.get(first) == _TORCH_FALLBACK and os.environ.get(second):
+        del os.environ[first]  # `run` set it, and it would hide what the program has set since
+    variable = next(filter(os.environ.get, _TORCH_VARIABLES), first)
     options = [option for option in os.environ.get(variable, "").replace(" ", "").split(",") if option]
     if "backend:native" in options:
         return False

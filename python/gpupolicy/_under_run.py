@@ -4,6 +4,7 @@ It opens no pool and chooses nothing, so the program may still call `install`.
 """
 
 import importlib
+import os
 import runpy
 from pathlib import Path
 from types import ModuleType
@@ -21,4 +22,6 @@ def build_for_torch(folder: str) -> None:
 
 def serve(framework: str, module: ModuleType) -> None:
     """Put a framework's adapter in place, or raise InstallError."""
+    if framework == "numba" and os.environ.get("NUMBA_CUDA_MEMORY_MANAGER", "default") != "default":
+        return  # the interposer serves the manager that the user chose
     importlib.import_module(f"{__package__}._adapters.{framework}").prepare(module)()

@@ -138,6 +138,46 @@ def test_under_run_the_backend_follows_from_the_adapter(
     assert said in capfd.readouterr().err
 
 
+def test_under_run_the_program_may_ask_for_the_native_backend_by_either_variable(start: Start) -> None:
+    script = f"import os; os.environ['PYTORCH_ALLOC_CONF'] = 'backend:native'; {_IMPORT_TORCH}"
+    assert output(start(script, under_run=True)) == "None\n"
+
+
+def test_under_run_a_pytorch_without_cuda_is_left_alone(start: Start, capfd: pytest.CaptureFixture[str]) -> None:
+    assert output(start("import torch", under_run=True, STAND_IN_TORCH_CUDA="", CXX="no-such-compiler")) == ""
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("file", ["torch.py", "torch/__init__.py", "torch/lamp.py"])
+def test_under_run_a_namesake_of_pytorch_is_left_alone(
+    start: Start, tmp_path: Path, capfd: pytest.CaptureFixture[str], file: str
+) -> None:
+    module = tmp_path / "project" / file
+    module.parent.mkdir(parents=True)
+    module.touch()
+    module.with_name("version.py").write_text("print('version.py was run')")
+    assert output(start("import torch", under_run=True, PYTHONPATH=str(tmp_path / "project"))) == ""
+    assert capfd.readouterr().err == ""
+
+
+def test_under_run_a_folder_named_gpupolicy_does_not_hide_the_package(start: Start, tmp_path: Path) -> None:
+    (tmp_path / "home/gpupolicy").mkdir(parents=True)
+    assert output(start("import torch", under_run=True, PYTHONPATH=f"{tmp_path}/home:{STAND_INS}")) == "installed\n"
+
+
+def test_under_run_a_programs_own_allocators_stay(start: Start) -> None:
+    script = """if True:
+        import warnings, cupy, numba.cuda, rmm
+        warnings.simplefilter("error")
+        rmm.reinitialize()
+        cupy.cuda.set_allocator("own")
+        import torch
+        print(rmm.resources, cupy.cuda.allocator, len(numba.cuda._managers))
+    """
+    process = start(script, under_run=True, NUMBA_CUDA_MEMORY_MANAGER="own", STAND_IN_TORCH_CUDA="")
+    assert output(process) == "{} own 0\n"
+
+
 def test_under_run_every_library_has_its_adapter_and_install_may_still_choose(start: Start) -> None:
     script = """if True:
         import cupy, gpupolicy, numba.cuda, rmm

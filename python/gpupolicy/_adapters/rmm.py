@@ -52,6 +52,8 @@ def _most_devices() -> int:
 
 
 def _warn_of_replacement() -> None:
+    if os.environ.get("GPUPOLICY_RUN"):
+        return  # the interposer serves the new resource
     warnings.warn(
         "rmm.reinitialize() takes RMM out of gpupolicy's pool, and so out of its limit and stats. "
         "Call gpupolicy.install() again with the same arguments to put it back.",

@@ -1,0 +1,1 @@
+"""Its presence tells PyTorch from a namesake."""
