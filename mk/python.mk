@@ -22,7 +22,7 @@ test-python: $(VENV_READY) libs build/bin/gpupolicy build/fake/libcuda.so.1
 	@touch $@
 
 CI_TARGETS += test-torch-adapter
-test-torch-adapter: .tools/torch/ready libs build/fake/libcuda.so.1
+test-torch-adapter: .tools/torch/ready libs build/bin/gpupolicy build/fake/libcuda.so.1
 	$(VENV)/bin/pytest python/tests/torch_adapter
 
 # $(PYTHON) must have pytest, PyTorch, torchvision, transformers, peft, CuPy, numba-cuda and RMM.

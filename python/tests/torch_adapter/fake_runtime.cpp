@@ -29,6 +29,8 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return result(cuDeviceGetCount(count));
 }
 
+cudaError_t cudaDriverGetVersion(int* version) { return result(cuDriverGetVersion(version)); }
+
 cudaError_t cudaGetDevice(int* device) {
   *device = current;
   return cudaSuccess;

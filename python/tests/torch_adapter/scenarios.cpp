@@ -1,25 +1,13 @@
 // Drives the adapter through PyTorch's real allocator interface, on the fake driver.
-// The argument names a scenario. Device memory is this process's own there, so it can be read.
+// The argument names a scenario.
 #include <ATen/ThreadLocalPythonObjects.h>
-#include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAGuard.h>
-#include <cuda.h>
-#include <gpupolicy.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <map>
 #include <thread>
 
 #include "counting_allocator.h"
-
-extern "C" {
-const char* gpupolicy_torch_obstacle();
-void gpupolicy_torch_install();
-void gpupolicy_torch_set_tag(const char* name);
-int fakecuda_hold(CUstream stream, int held);
-uint64_t fakecuda_get(const char* counter, int device);
-}
+#include "harness.h"
 
 // These stand in for libtorch_cpu, which is too large to fetch for three functions.
 namespace at::impl {
@@ -35,50 +23,6 @@ void setHasPrimaryContext(bool (*check)(DeviceIndex));
 }
 
 namespace {
-
-namespace caching = c10::cuda::CUDACachingAllocator;
-using c10::cuda::CUDAStream;
-using c10::cuda::CUDAStreamGuard;
-
-constexpr size_t MiB = 1 << 20;
-constexpr c10::MempoolId_t kPool{1, 0};
-
-#define EXPECT(condition) TORCH_CHECK(condition, "line ", __LINE__, ": ", #condition)
-
-template <typename Error, typename Action>
-bool throws(const char* words, Action action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return std::string(error.what()).find(words) != std::string::npos;
-  }
-  return false;
-}
-
-void install(const char* limit = nullptr) {
-  gpupolicy_options options{};
-  options.struct_size = sizeof options;
-  options.limit = limit;
-  EXPECT(gpupolicy_open(&options) == GPUPOLICY_OK);
-  EXPECT(std::string(gpupolicy_torch_obstacle()).empty());
-  gpupolicy_torch_install();
-  caching::init(c10::cuda::device_count());
-  cudaSetDevice(0);
-}
-
-c10::DataPtr block(size_t size) { return c10::GetAllocator(c10::kCUDA)->allocate(size); }
-
-void fill(const c10::DataPtr& data, size_t size, int value, cudaStream_t stream = nullptr) {
-  EXPECT(cuMemsetD8Async(CUdeviceptr(data.get()), value, size, stream) == CUDA_SUCCESS);
-}
-
-int first_byte(const c10::DataPtr& data) {
-  EXPECT(cudaDeviceSynchronize() == cudaSuccess);
-  return *static_cast<const char*>(data.get());
-}
-
-int64_t allocated(int device = 0) { return caching::getDeviceStats(device).allocated_bytes[0].current; }
-int64_t reserved(int device = 0) { return caching::getDeviceStats(device).reserved_bytes[0].current; }
 
 void statistics() {
   install();
@@ -218,20 +162,6 @@ void record_a_peers_default_stream() {
   EXPECT(cudaDeviceSynchronize() == cudaSuccess);
   cudaSetDevice(0);
   EXPECT(first_byte(second) == 2);
-}
-
-template <typename Work>
-CUgraphExec capture(CUDAStream stream, Work work, c10::MempoolId_t pool = kPool) {
-  CUDAStreamGuard guard(stream);
-  CUgraph graph;
-  CUgraphExec executable;
-  caching::beginAllocateToPool(0, pool, [&](cudaStream_t other) { return other == stream; });
-  EXPECT(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL) == CUDA_SUCCESS);
-  work();
-  EXPECT(cuStreamEndCapture(stream, &graph) == CUDA_SUCCESS);
-  caching::endAllocateToPool(0, pool);
-  EXPECT(cuGraphInstantiateWithFlags(&executable, graph, 0) == CUDA_SUCCESS);
-  return executable;
 }
 
 void graph() {
@@ -464,8 +394,7 @@ void too_late() {
 
 int main(int, char** arguments) {
   c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
-#define SCENARIO(name) {#name, name}
-  std::map<std::string, void (*)()> scenarios = {
+  Scenarios scenarios = {
       SCENARIO(statistics), SCENARIO(limits),           SCENARIO(record_stream),
       SCENARIO(peers),      SCENARIO(external_stream),  SCENARIO(peers_before_any_allocation),
       SCENARIO(graph),      SCENARIO(checkpoint),       SCENARIO(tags),
@@ -475,5 +404,6 @@ int main(int, char** arguments) {
       SCENARIO(green_context), SCENARIO(every_statistic), SCENARIO(memory_info), SCENARIO(mem_pool_is_no_capture),
       SCENARIO(pool_with_its_own_allocator), SCENARIO(nccl_may_not_register_the_pool),
   };
+  scenarios.merge(habits());
   scenarios.at(arguments[1])();
 }

@@ -4,19 +4,19 @@
 // else sits behind a flag that is normally false.
 #pragma once
 
-#include <c10/core/impl/GPUTrace.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/util/ScopeExit.h>
 #include <c10/util/env.h>
 
-#include <map>
-#include <set>
-
+#include "backend_option.h"
 #include "foreign_pools.h"
+#include "fractions.h"
 #include "graphs.h"
 #include "history.h"
 #include "live_blocks.h"
 #include "pool_stats.h"
+#include "reports.h"
+#include "streams.h"
 #include "tags.h"
 
 namespace gpupolicy {
@@ -34,11 +34,13 @@ class Allocator final : public caching::CUDAAllocator {
 
   Tags tags;
 
-  std::string name() override { return "gpupolicy"; }
+  std::string name() override { return backend_option::alias ? backend_option::alias : "gpupolicy"; }
   bool initialized() override { return device_count_ > 0; }
 
   void init(int device_count) override {
+    backend_option::settle();
     previous_->init(device_count);  // it goes on opening other processes' tensors
+    fractions_.follow_option(device_count);
     device_count_ = device_count;
   }
 
@@ -53,7 +55,7 @@ class Allocator final : public caching::CUDAAllocator {
       if (C10_UNLIKELY(is_foreign(device, handle))) {
         return serve_foreign(size, device, [&] { return previous_->allocate(size); });
       }
-      address = serve(size, device, handle, !handle || keep(stream));
+      address = serve(size, device, handle, !handle || streams_.keep(stream));
     }
     return own(address, device);
   }
@@ -66,7 +68,7 @@ class Allocator final : public caching::CUDAAllocator {
     if (is_foreign(device, stream)) {
       return serve_foreign(size, device, [&] { return previous_->raw_alloc_with_stream(size, stream); });
     }
-    return serve(size, device, stream, !stream || kept(device, stream));
+    return serve(size, device, stream, !stream || streams_.kept(device, stream));
   }
 
   void raw_delete(void* address) override { TORCH_CHECK(give_up(address), "invalid device pointer: ", address); }
@@ -76,7 +78,7 @@ class Allocator final : public caching::CUDAAllocator {
     if (!address || C10_UNLIKELY(forked)) return true;
     Block block;
     if (!live_.remove(address, block)) return give_up_foreign(address);
-    if (C10_UNLIKELY(observed())) report_free(address, block);
+    if (C10_UNLIKELY(reports_.wanted())) reports_.freed(address, block);
     free_in_pool(address, block);
     if (C10_UNLIKELY(!caching_.load(std::memory_order_relaxed))) warn_unless_ok(gpupolicy_trim(block.device));
     return true;
@@ -90,10 +92,12 @@ class Allocator final : public caching::CUDAAllocator {
       return;
     }
     cudaStream_t handle = stream.stream();
-    if (!handle && stream.device_index() != data.device().index()) handle = follower_of_default(stream.device_index());
+    if (!handle && stream.device_index() != data.device().index()) {
+      handle = streams_.follower_of_default(stream.device_index());
+    }
     DeviceIndex device = live_.device_if_foreign(data.get(), handle);
     if (device < 0) return;
-    if (handle && stream.device_index() == device) keep(stream);
+    if (handle && stream.device_index() == device) streams_.keep(stream);
     check(gpupolicy_record_stream(device, data.get(), handle));
   }
 
@@ -110,10 +114,7 @@ class Allocator final : public caching::CUDAAllocator {
   // The cache and its limit
 
   void emptyCache(MempoolId_t id) override {
-    if (foreign_.any() && !forked && (id == MempoolId_t{0, 0} || foreign_.has(id))) {
-      previous_->emptyCache(id);
-      for (int device = 0; device < device_count_; device++) foreign_.settle(device);
-    }
+    if (!forked) foreign_.release_unused(device_count_, id);
     for (int device = 0; device < device_count_ && !forked; device++) graphs_.close_abandoned(device);
     warn_unless_ok(gpupolicy_trim(GPUPOLICY_ALL_DEVICES));
   }
@@ -138,27 +139,17 @@ class Allocator final : public caching::CUDAAllocator {
   // Programs add what is reserved but not allocated to what is free, so that must not be in it already.
   gpupolicy_status adjust_memory_info(DeviceIndex device, size_t& room, size_t& total) {
     gpupolicy_status status = gpupolicy_adapter_memory_info(device, &room, &total);
-    totals_told_[device] = total;
-    size_t held = totals_of(device).held;
-    room -= std::min(room, held - std::min(held, live_.allocated(device)));
+    fractions_.note_total_told(device, total);
+    caching::DeviceStats stats = getDeviceStats(device);
+    int64_t unallocated = stats.reserved_bytes[kAll].current - stats.allocated_bytes[kAll].current;
+    room -= std::clamp<int64_t>(unallocated, 0, room);
     return status;
   }
 
-  double getMemoryFraction(DeviceIndex device) override {
-    std::lock_guard guard(mutex_);
-    return fractions_.try_emplace(valid(device), 1).first->second;
-  }
+  double getMemoryFraction(DeviceIndex device) override { return fractions_.get(valid(device)); }
 
   void setMemoryFraction(double fraction, DeviceIndex device) override {
-    TORCH_CHECK(0 <= fraction && fraction <= 1, "invalid fraction: ", fraction, ". Please set within [0, 1].");
-    constexpr size_t kPage = 2 << 20;
-    size_t total = CUDAAllocator::getMemoryInfo(valid(device)).second;
-    // A program that was told the limit as the total has worked its fraction out from that.
-    if (size_t told = totals_told_[device]) total = told;
-    size_t pages = static_cast<size_t>(fraction * total) / kPage;
-    std::lock_guard guard(mutex_);
-    check(gpupolicy_adapter_set_limit(device, fraction < 1 ? std::max<size_t>(pages, 1) * kPage : 0));
-    fractions_[device] = fraction;
+    fractions_.set(device, fraction, CUDAAllocator::getMemoryInfo(valid(device)).second);
   }
 
   // Statistics and snapshots
@@ -188,10 +179,14 @@ class Allocator final : public caching::CUDAAllocator {
   std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex) override { return {}; }
   bool isHistoryEnabled() override { return history_.on(); }
 
-  void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override {
-    std::lock_guard guard(mutex_);
-    refusal_observers_.push_back(std::move(observer));
-  }
+  void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override { reports_.attach(std::move(observer)); }
+
+  // Without `override`, a PyTorch that changes one of these loses only that note.
+  void setUserMetadata(const std::string& text) { History::notes().metadata = text; }
+  std::string getUserMetadata() { return History::notes().metadata; }
+  void pushCompileContext(std::string& region) { History::notes().regions.push_back(region); }
+  void popCompileContext() { History::notes().leave_region(); }
+  void recordAnnotation(const History::Fields& fields) { history_.annotate(c10::cuda::current_device(), fields); }
 
 #if GPUPOLICY_TORCH_MINOR >= 11
   caching::SnapshotInfo snapshot(MempoolId_t id, bool with_traces) override { return take_snapshot(id, with_traces); }
@@ -220,8 +215,8 @@ class Allocator final : public caching::CUDAAllocator {
 
   void beginAllocateToPool(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter) override {
     c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(valid(device));
-    graphs_.begin(device, id, filter, stream.stream(), keep(stream) ? stream.stream() : nullptr);
-    if (foreign_.has(id)) previous_->beginAllocateToPool(device, id, std::move(filter));
+    if (foreign_.has(id)) previous_->beginAllocateToPool(device, id, filter);  // first, as it may refuse
+    graphs_.begin(device, id, std::move(filter), stream.stream(), streams_.keep(stream) ? stream.stream() : nullptr);
   }
 
   void endAllocateToPool(DeviceIndex device, MempoolId_t id) override {
@@ -365,8 +360,10 @@ class Allocator final : public caching::CUDAAllocator {
     void* address;
     gpupolicy_status status = gpupolicy_alloc(&request, &address);
     if (C10_UNLIKELY(status != GPUPOLICY_OK)) {
-      if (status == GPUPOLICY_ERROR_OUT_OF_MEMORY) refuse(block);
-      check(status);
+      if (status != GPUPOLICY_ERROR_OUT_OF_MEMORY) check(status);
+      std::string report = gpupolicy_error();
+      if (!scavenge(device)) refuse(block, report);
+      return serve(size, device, stream, stream_lasts);
     }
     enter(address, block);
     return address;
@@ -379,7 +376,7 @@ class Allocator final : public caching::CUDAAllocator {
   template <typename Take>
   std::invoke_result_t<Take> serve_foreign(size_t size, DeviceIndex device, Take take) {
     gpupolicy_status status = foreign_.make_room(device, size);
-    if (status == GPUPOLICY_ERROR_OUT_OF_MEMORY) refuse({size, nullptr, 0, device, true});
+    if (status == GPUPOLICY_ERROR_OUT_OF_MEMORY) refuse({size, nullptr, 0, device, true}, gpupolicy_error());
     check(status);
     auto settle = c10::make_scope_exit([&] { foreign_.settle(device); });
     try {
@@ -401,22 +398,27 @@ class Allocator final : public caching::CUDAAllocator {
 
   void enter(void* address, const Block& block) {
     live_.add(address, block);
-    if (C10_UNLIKELY(observed())) report_alloc(address, block);
+    if (C10_UNLIKELY(reports_.wanted())) reports_.allocated(address, block);
   }
 
-  C10_NOINLINE void refuse(const Block& block) {
-    std::string report = gpupolicy_error();
-    live_.count_refusal(block.device);
-    auto [card_free, card_total] = CUDAAllocator::getMemoryInfo(block.device);
-    if (history_.on()) history_.refused(card_free, block);
-    c10::reportOutOfMemoryToProfiler(block.size, live_.allocated(block.device), totals_of(block.device).held,
-                                     c10::Device(c10::kCUDA, block.device));
-    std::unique_lock guard(mutex_);
-    auto observers = refusal_observers_;
-    guard.unlock();
-    for (const auto& observer : observers) observer(block.device, block.size, card_total, card_free);
-    // Accelerate, Lightning and many scripts know the error by its first words.
-    TORCH_CHECK_WITH(OutOfMemoryError, false, "CUDA out of memory. ", report);
+  // Has PyTorch let go of what it holds for nobody, and says whether there was any.
+  C10_NOINLINE bool scavenge(DeviceIndex device) {
+    if (graphs_.routing_anywhere(device_count_)) return false;  // these frees could break a capture
+    // One of these drops the tensors that were sent to other processes, and that those have finished with.
+    auto* callbacks = c10::FreeCudaMemoryCallbacksRegistry();
+    size_t before = live_.allocated(device);
+    for (const auto& name : callbacks->Keys()) callbacks->Create(name)->Execute();
+    return foreign_.release_unused(device_count_, {0, 0}) || live_.allocated(device) < before;
+  }
+
+  C10_NOINLINE void refuse(const Block& block, const std::string& report) {
+    auto [room, total] = CUDAAllocator::getMemoryInfo(block.device);
+    reports_.refused(block, room, total);
+    gpupolicy_adapter_memory_info(block.device, &room, &total);
+    // Accelerate, Lightning and many scripts know the error by PyTorch's first words, and some read the size.
+    using c10::CachingAllocator::format_size;
+    TORCH_CHECK_WITH(OutOfMemoryError, false, "CUDA out of memory. Tried to allocate ", format_size(block.size),
+                     ". GPU ", int{block.device}, " has a total capacity of ", format_size(total), ".\n", report);
   }
 
   void free_in_pool(void* address, const Block& block) {
@@ -436,110 +438,29 @@ class Allocator final : public caching::CUDAAllocator {
     }
   }
 
-  // Tells the pool that a stream lasts, if it is one of PyTorch's own: those have odd ids.
-  bool keep(c10::cuda::CUDAStream stream) {
-    if (stream.id() % 2 == 0) return false;
-    thread_local cudaStream_t latest = nullptr;
-    cudaStream_t handle = stream.stream();
-    if (handle != latest) {
-      if (!kept(stream.device_index(), handle)) {
-        check(gpupolicy_keep_stream(stream.device_index(), handle));
-        std::lock_guard guard(mutex_);
-        kept_streams_.emplace(stream.device_index(), handle);
-      }
-      latest = handle;
-    }
-    return true;
-  }
-
-  bool kept(DeviceIndex device, cudaStream_t stream) {
-    std::lock_guard guard(mutex_);
-    return kept_streams_.count({device, stream});
-  }
-
-  // To the pool a null stream is that of the block's own device. Another's is named by a
-  // blocking stream there, whose events come after the default stream's work.
-  cudaStream_t follower_of_default(DeviceIndex device) {
-    std::lock_guard guard(mutex_);
-    cudaStream_t& follower = followers_[device];
-    if (!follower) {
-      c10::cuda::CUDAGuard there(device);
-      C10_CUDA_CHECK(cudaStreamCreateWithPriority(&follower, cudaStreamDefault, 0));
-    }
-    return follower;
-  }
-
   Blocks live_in(GraphNumber graph) {
     return live_.select([graph](const Block& block) { return block.graph == graph; });
   }
 
-  bool observed() const { return history_.on() || c10::impl::GPUTrace::get_trace() || c10::memoryProfilingEnabled(); }
-
-  C10_NOINLINE void report_alloc(void* address, const Block& block) {
-    if (history_.on()) history_.allocated(address, block, graphs_.id(block.graph));
-    if (auto* python = c10::impl::GPUTrace::get_trace()) {
-      (*python)->trace_gpu_memory_allocation(c10::kCUDA, reinterpret_cast<uintptr_t>(address));
-    }
-    report_to_profiler(address, rounded(block.size), block.device);
-  }
-
-  C10_NOINLINE void report_free(void* address, const Block& block) {
-    if (history_.on()) history_.freed(address, block, graphs_.id(block.graph));
-    if (auto* python = c10::impl::GPUTrace::get_trace()) {
-      (*python)->trace_gpu_memory_deallocation(c10::kCUDA, reinterpret_cast<uintptr_t>(address));
-    }
-    report_to_profiler(address, -static_cast<int64_t>(rounded(block.size)), block.device);
-  }
-
-  void report_to_profiler(void* address, int64_t change, DeviceIndex device) {
-    if (!c10::memoryProfilingEnabled()) return;
-    c10::reportMemoryUsageToProfiler(address, change, live_.allocated(device), totals_of(device).held,
-                                     c10::Device(c10::kCUDA, device));
-  }
-
-  // The pool has no segments, so each live block is shown as one.
   caching::SnapshotInfo take_snapshot(MempoolId_t wanted, bool with_traces) {
-    caching::SnapshotInfo snapshot{};
-    for (const auto& [address, block] : live_.select([](const Block&) { return true; })) {
-      MempoolId_t pool = graphs_.id(block.graph);
-      if (wanted != MempoolId_t{0, 0} && wanted != pool) continue;
-      caching::SegmentInfo& segment = snapshot.segments.emplace_back();
-      caching::BlockInfo& whole = segment.blocks.emplace_back();
-      segment.device = block.device;
-      segment.address = reinterpret_cast<size_t>(address);
-      segment.stream = block.stream;
-      segment.is_large = is_large(block.size);
-      segment.owner_private_pool_id = pool;
-      segment.total_size = segment.allocated_size = segment.active_size = whole.size = rounded(block.size);
-      segment.requested_size = whole.requested_size = block.size;
-      segment.context_when_allocated = whole.context_when_allocated = history_.origin(address);
-      whole.allocated = whole.active = true;
-    }
+    caching::SnapshotInfo snapshot = reports_.snapshot(wanted, with_traces ? device_count_.load() : 0);
     if (foreign_.has(wanted) || (foreign_.any() && wanted == MempoolId_t{0, 0})) {
       for (auto& segment : previous_->snapshot(wanted).segments) snapshot.segments.push_back(std::move(segment));
     }
-    for (int device = 0; with_traces && device < device_count_; device++) {
-      snapshot.device_traces.push_back(history_.trace(device));
-    }
-    snapshot.config_metadata.max_split_size = SIZE_MAX;
     return snapshot;
   }
 
   CUDAAllocator* const previous_;
   std::atomic<int> device_count_{0};
   std::atomic<bool> caching_{true};
-  std::atomic<size_t> totals_told_[kMaxDevices] = {};
   LiveBlocks live_;
   Graphs graphs_;
   History history_;
   PoolStats pool_stats_;
   ForeignPools foreign_;
-
-  std::mutex mutex_;  // guards the rest
-  std::set<std::pair<DeviceIndex, cudaStream_t>> kept_streams_;
-  std::map<DeviceIndex, cudaStream_t> followers_;
-  std::map<DeviceIndex, double> fractions_;
-  std::vector<caching::OutOfMemoryObserver> refusal_observers_;
+  Fractions fractions_;
+  Streams streams_;
+  Reports reports_{live_, graphs_, history_};
 };
 
 }  // namespace gpupolicy

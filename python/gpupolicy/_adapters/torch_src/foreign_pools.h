@@ -39,7 +39,21 @@ class ForeignPools {
   }
 
   // Brings the charge to what the native backend has. If that is refused, the next block asks again.
-  void settle(DeviceIndex device) { charge_up_to(device, native_->getDeviceStats(device).reserved_bytes[kAll].current); }
+  void settle(DeviceIndex device) { charge_up_to(device, reserved(device)); }
+
+  // Has the native backend free what it can, of one pool or of all, and says whether there was any.
+  bool release_unused(int device_count, MempoolId_t id) {
+    if (id == MempoolId_t{0, 0} ? !any() : !has(id)) return false;
+    auto held = [&] {
+      size_t sum = 0;
+      for (int device = 0; device < device_count; device++) sum += reserved(device);
+      return sum;
+    };
+    size_t before = held();
+    native_->emptyCache(id);
+    for (int device = 0; device < device_count; device++) settle(device);
+    return held() < before;
+  }
 
   // Memory that is not charged is part of the pool's: under `gpupolicy run` an allocator may get it from there.
   void add_stats(DeviceIndex device, size_t charged, caching::DeviceStats& to) {
@@ -55,6 +69,8 @@ class ForeignPools {
   }
 
  private:
+  size_t reserved(DeviceIndex device) { return native_->getDeviceStats(device).reserved_bytes[kAll].current; }
+
   static void add(c10::CachingAllocator::Stat& to, const c10::CachingAllocator::Stat& from) {
     to.current += from.current;
     to.peak += from.peak;  // the two may not have coincided
@@ -64,6 +80,7 @@ class ForeignPools {
 
   static size_t segment_for(size_t size) {
     constexpr size_t MiB = 1 << 20;
+    size = std::min(size, size_t{1} << 60);  // a charge is signed
     return !is_large(size) ? 2 * MiB : size < 10 * MiB ? 20 * MiB : (size + 2 * MiB - 1) / (2 * MiB) * (2 * MiB);
   }
 

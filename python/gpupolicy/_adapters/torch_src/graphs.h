@@ -18,6 +18,10 @@ class Graphs {
   // Whether some allocations go to a private pool.
   bool routing(DeviceIndex device) const { return route_counts_[device].load(std::memory_order_acquire) > 0; }
 
+  bool routing_anywhere(int device_count) const {
+    return std::any_of(route_counts_, route_counts_ + device_count, [](const auto& count) { return count > 0; });
+  }
+
   // The graph that an allocation by this thread belongs to. The latest route wins.
   GraphNumber route(DeviceIndex device, cudaStream_t stream) {
     std::lock_guard guard(mutex_);
@@ -47,7 +51,12 @@ class Graphs {
 
   void end(DeviceIndex device, MempoolId_t id) {
     std::lock_guard guard(mutex_);
-    auto route = std::find_if(routes_.begin(), routes_.end(), [&](auto& r) { return r.key == Key{device, id}; });
+    // Several threads may be using one pool, and a capture may be ended by another than began it.
+    auto route = routes_.end();
+    auto is_own = [](auto r) { return r->thread == std::this_thread::get_id(); };
+    for (auto r = routes_.begin(); r != routes_.end(); ++r) {
+      if (r->key == Key{device, id} && (route == routes_.end() || is_own(r))) route = r;
+    }
     TORCH_CHECK(route != routes_.end(), "gpupolicy: nothing is allocated to pool (", id.first, ", ", id.second, ")");
     end_locked(route);
   }

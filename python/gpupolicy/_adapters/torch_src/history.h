@@ -15,6 +15,21 @@ class History {
  public:
   using Action = caching::TraceEntry::Action;
   using Context = std::shared_ptr<c10::GatheredContext>;
+  using Annotations = decltype(caching::SnapshotInfo::external_annotations);
+  using Fields = std::vector<std::pair<std::string, std::string>>;
+
+  // What a thread has said of the work that it is doing.
+  struct Notes {
+    std::string metadata;
+    std::vector<std::string> regions;  // of torch.compile, the innermost last
+
+    void leave_region() {
+      if (!regions.empty()) regions.pop_back();
+    }
+  };
+
+  // Never destroyed: a thread frees tensors after its other variables are gone.
+  static Notes& notes() { return *(notes_ ? notes_ : notes_ = new Notes); }
 
   bool on() const { return on_.load(std::memory_order_relaxed); }
 
@@ -25,7 +40,10 @@ class History {
     when_ = when;
     most_ = std::max<size_t>(most, 1);
     skipped_ = std::move(skipped);
-    if (!on || clear) traces_.clear();
+    if (!on || clear) {
+      traces_.clear();
+      annotations_.clear();
+    }
     if (!on) origins_.clear();
     on_ = on;
   }
@@ -53,6 +71,20 @@ class History {
     append(Action::OOM, reinterpret_cast<void*>(card_free), block, {0, 0}, context);
   }
 
+  void annotate(DeviceIndex device, const Fields& fields) {
+    if (!on()) return;
+    std::lock_guard guard(mutex_);
+    while (annotations_.size() >= most_) annotations_.pop_front();
+    auto& annotation = annotations_.emplace_back(device, 0);
+    annotation.time_.t_ = microseconds_now();
+    for (const auto& [name, value] : fields) annotation.recordUserMetadata(name, value);
+  }
+
+  Annotations annotations() {
+    std::lock_guard guard(mutex_);
+    return {annotations_.begin(), annotations_.end()};
+  }
+
   Context origin(const void* address) {
     std::lock_guard guard(mutex_);
     auto found = origins_.find(address);
@@ -77,9 +109,17 @@ class History {
     while (trace.size() >= most_) trace.pop_front();
     trace.emplace_back(action, block.device, reinterpret_cast<size_t>(address), block.size, block.stream, pool, 0,
                        when_ >= caching::RecordContext::ALLOC ? context : nullptr);
-    auto now = std::chrono::system_clock::now().time_since_epoch();
-    trace.back().time_.t_ = std::chrono::duration_cast<std::chrono::microseconds>(now).count();
+    trace.back().time_.t_ = microseconds_now();
+    trace.back().compile_context_ = notes_ && !notes_->regions.empty() ? notes_->regions.back() : "N/A";
+    if (notes_) trace.back().user_metadata_ = notes_->metadata;
   }
+
+  static int64_t microseconds_now() {
+    auto now = std::chrono::system_clock::now().time_since_epoch();
+    return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
+  }
+
+  static inline thread_local Notes* notes_ = nullptr;
 
   std::atomic<bool> on_{false};
   std::atomic<caching::CreateContextFn> gather_{nullptr};
@@ -89,6 +129,7 @@ class History {
   size_t most_ = 1;
   std::vector<Action> skipped_;
   std::unordered_map<DeviceIndex, std::deque<caching::TraceEntry>> traces_;
+  std::deque<Annotations::value_type> annotations_;
   std::unordered_map<const void*, Context> origins_;
 };
 

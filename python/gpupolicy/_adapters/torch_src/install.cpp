@@ -2,8 +2,6 @@
 // that is installed, with GPUPOLICY_TORCH_MINOR set to the N of its version 2.N.
 #include <pthread.h>
 
-#include <cstring>
-
 #include "allocator.h"
 
 namespace gpupolicy {
@@ -13,18 +11,6 @@ static Allocator* instance = nullptr;
 
 void delete_block(void* address) {
   if (!instance->give_up(address)) TORCH_WARN("gpupolicy: ", address, " was freed twice");
-}
-
-// PyTorch reads these variables when it first needs one of their options, and asserts that a
-// backend named there is the one in place. So that must happen before the replacement.
-static void settle_backend_option() {
-  for (const char* variable : {"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"}) {
-    const char* options = std::getenv(variable);
-    if (options && std::strstr(options, "backend")) {
-      c10::CachingAllocator::AcceleratorAllocatorConfig::instance();
-      caching::CUDAAllocatorConfig::instance();
-    }
-  }
 }
 
 static std::string obstacle() {
@@ -41,7 +27,7 @@ static std::string obstacle() {
              ": call gpupolicy.install() before the first CUDA tensor is made, or use `gpupolicy run`.";
     }
   }
-  settle_backend_option();
+  backend_option::settle();
   return "";
 }
 
@@ -72,6 +58,7 @@ void gpupolicy_torch_install() {
 }
 
 gpupolicy_status gpupolicy_torch_memory_info(int device, size_t* free, size_t* total) {
+  if (gpupolicy::caching::get() != gpupolicy::instance) return GPUPOLICY_OK;  // the program has put in its own
   return gpupolicy::instance->adjust_memory_info(static_cast<c10::DeviceIndex>(device), *free, *total);
 }
 
