@@ -181,12 +181,13 @@ class Allocator final : public caching::CUDAAllocator {
 
   void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override { reports_.attach(std::move(observer)); }
 
-  // Without `override`, a PyTorch that changes one of these loses only that note.
-  void setUserMetadata(const std::string& text) { History::notes().metadata = text; }
-  std::string getUserMetadata() { return History::notes().metadata; }
-  void pushCompileContext(std::string& region) { History::notes().regions.push_back(region); }
-  void popCompileContext() { History::notes().leave_region(); }
-  void recordAnnotation(const History::Fields& fields) { history_.annotate(c10::cuda::current_device(), fields); }
+  void setUserMetadata(const std::string& text) override { History::notes().metadata = text; }
+  std::string getUserMetadata() override { return History::notes().metadata; }
+  void pushCompileContext(std::string& region) override { History::notes().regions.push_back(region); }
+  void popCompileContext() override { History::notes().leave_region(); }
+  void recordAnnotation(const History::Fields& fields) override {
+    if (history_.on()) history_.annotate(c10::cuda::current_device(), fields);
+  }
 
 #if GPUPOLICY_TORCH_MINOR >= 11
   caching::SnapshotInfo snapshot(MempoolId_t id, bool with_traces) override { return take_snapshot(id, with_traces); }
@@ -209,6 +210,10 @@ class Allocator final : public caching::CUDAAllocator {
 #if GPUPOLICY_TORCH_MINOR >= 12
   // The event is a setting of PyTorch's own allocator at work, so it never happens here.
   void attachOomRejectionObserver(caching::OomRejectionObserver) override {}
+  History::Context getContextForPointer(const void* address) override { return history_.origin(address); }
+#endif
+#if GPUPOLICY_TORCH_MINOR >= 14
+  bool supportsUserMetadata() override { return true; }
 #endif
 
   // Private pools
@@ -229,6 +234,12 @@ class Allocator final : public caching::CUDAAllocator {
     graphs_.release(device, id);
     if (foreign_.has(id)) previous_->releasePool(device, id);
   }
+
+#if GPUPOLICY_TORCH_MINOR >= 13
+  // The native backend must know of a capture, during which it may serve a foreign pool.
+  void markCaptureBegin(DeviceIndex device) override { previous_->markCaptureBegin(device); }
+  void markCaptureEnd(DeviceIndex device) override { previous_->markCaptureEnd(device); }
+#endif
 
   int getPoolUseCount(DeviceIndex device, MempoolId_t id) override { return graphs_.users(device, id); }
 

@@ -28,15 +28,13 @@ class Fractions {
   }
 
   // Takes the option of PYTORCH_CUDA_ALLOC_CONF. It makes no context: a process may use one card of many.
-  void follow_option([[maybe_unused]] int device_count) {
-#if GPUPOLICY_TORCH_MINOR >= 11
+  void follow_option(int device_count) {
     double fraction = caching::CUDAAllocatorConfig::per_process_memory_fraction();
     for (int device = 0; fraction < 1 && device < device_count; device++) {
       cudaDeviceProp card;
       C10_CUDA_CHECK(cudaGetDeviceProperties(&card, device));
       set(device, fraction, card.totalGlobalMem);
     }
-#endif
   }
 
   void note_total_told(DeviceIndex device, size_t total) { totals_told_[device] = total; }

@@ -72,7 +72,6 @@ class History {
   }
 
   void annotate(DeviceIndex device, const Fields& fields) {
-    if (!on()) return;
     std::lock_guard guard(mutex_);
     while (annotations_.size() >= most_) annotations_.pop_front();
     auto& annotation = annotations_.emplace_back(device, 0);
