@@ -8,6 +8,7 @@ from . import _capi, _driver
 _deeds: list[_capi.Deed] = []
 _bequest: object = None  # the library keeps a pointer to it
 _cuda_was_used = False
+_full_paths: dict[bytes | None, bytes] = {}  # of the policy that the pool was opened with
 _heir_actions: list[Callable[[], None]] = []
 
 # Whether this is a child whose parent had a pool, and had used CUDA. It can have none.
@@ -16,8 +17,22 @@ poolless = False
 
 def note(kind: int, options: _capi.Options, device: int = _capi.ALL_DEVICES) -> None:
     """Keep a call that succeeded, for a child to repeat."""
-    if not _driver.initialised():
-        _deeds.append(_capi.Deed(kind, device, options))
+    if _driver.initialised():
+        return
+    deed = _capi.Deed(kind, device, options)
+    # The program may change its folder before it forks. A shipped policy's name has no dot or slash.
+    if options.policy and set(options.policy) & set(b"./"):
+        deed.options.policy = os.path.abspath(options.policy)
+        if kind == _capi.OPEN:
+            deed.options.policy = _full_paths.setdefault(options.policy, deed.options.policy)
+    if options.record:
+        deed.options.record = os.path.abspath(options.record)
+    _deeds.append(deed)
+
+
+def spelling(policy: bytes | None) -> bytes | None:
+    """What a child's pool knows a policy by, so that the child may repeat its parent's `install`."""
+    return policy if _bequest is None else _full_paths.get(policy, policy)
 
 
 def in_heir(action: Callable[[], None]) -> None:

@@ -58,7 +58,7 @@ def install(
     name, module = _arguments.policy(policy)
     options = _capi.Options(
         struct_size=ctypes.sizeof(_capi.Options),
-        policy=name,
+        policy=_forks.spelling(name),
         module=module,
         module_size=len(module or b""),
         settings=_arguments.settings(settings, more_settings),

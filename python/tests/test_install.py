@@ -18,6 +18,7 @@ import pytest
 import fake_driver
 import gpupolicy
 from support import MiB, pool
+from tiny_policy import NO_OPINIONS
 
 pytestmark = [pytest.mark.own_process, pytest.mark.usefixtures("stand_ins")]
 
@@ -169,6 +170,29 @@ def test_a_child_forked_before_any_use_of_cuda_has_a_pool_like_its_parents(tmp_p
     assert result.stdout.splitlines() == [f"{pool} 1 {under_run}" for pool in ("fraction 1024", *["spill 2048"] * 2)]
     recordings = [gzip.decompress(path.read_bytes()).decode() for path in tmp_path.iterdir()]
     assert [text.count("\nfree ") for text in recordings] == [1, 1, 1]
+
+
+FORKS_ELSEWHERE = """if True:
+    import multiprocessing, os, gpupolicy
+    def work():
+        gpupolicy.EvictableBuffer(1 << 20)
+        os.chdir("..")
+        gpupolicy.install("tiny.wasm", record="run.scenario")
+    gpupolicy.install("tiny.wasm", record="run.scenario")
+    gpupolicy.swap("./tiny.wasm")
+    os.chdir("outputs")
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+"""
+
+
+def test_a_forked_child_finds_its_parents_files_from_another_folder(tmp_path: Path) -> None:
+    (tmp_path / "tiny.wasm").write_bytes(NO_OPINIONS)
+    (tmp_path / "outputs").mkdir()
+    subprocess.run([sys.executable, "-c", FORKS_ELSEWHERE], cwd=tmp_path, check=True, timeout=60)
+    assert list(tmp_path.glob("run*")) and not list(tmp_path.glob("outputs/*"))
 
 
 def test_ctrl_c_still_interrupts() -> None:
