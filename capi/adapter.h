@@ -3,6 +3,8 @@
 #ifndef GPUPOLICY_ADAPTER_H
 #define GPUPOLICY_ADAPTER_H
 
+#include <string.h>
+
 #include "gpupolicy.h"
 
 #ifdef __cplusplus
@@ -52,6 +54,21 @@ typedef struct gpupolicy_adapter_deed {
 /* For a child that has just been forked. If its parent had not used CUDA, its first call opens a pool
  * of its own, and repeats the deeds, which must last. If it had, deeds is NULL. */
 void gpupolicy_adapter_inherit(const gpupolicy_adapter_deed *deeds, size_t count);
+
+/* A ticket names a block to the other processes of this user. */
+#define GPUPOLICY_TICKET_BYTES 64
+#define GPUPOLICY_TICKET_MARK "gpupolicy"
+
+static inline int is_gpupolicy_ticket(const void *bytes) {
+  return memcmp(bytes, GPUPOLICY_TICKET_MARK, sizeof GPUPOLICY_TICKET_MARK - 1) == 0;
+}
+
+/* Anchors the block that starts at ptr, and writes its ticket. */
+gpupolicy_status gpupolicy_adapter_export(void *ptr, void *ticket);
+
+/* Maps another process's block for a device. Each open needs a close, of which the last waits as a free after work does. */
+gpupolicy_status gpupolicy_adapter_open_import(int device, const void *ticket, void **ptr);
+gpupolicy_status gpupolicy_adapter_close_import(void *ptr);
 
 #ifdef __cplusplus
 }

@@ -57,7 +57,7 @@ var harmless = regexp.MustCompile(`^cu(` + strings.Join([]string{
 	// They queue nothing that touches memory.
 	`Stream(Get|Set|Copy|Is|Query|Synchronize|WaitEvent|Update|End)`, `EventRecord`,
 	// The memory is the driver's own.
-	`Mem(AddressFree|AddressReserve|Free|MapArray|PoolExportPointer)`, `IpcClose`, `Graphics(M|Unm)ap`,
+	`Mem(AddressFree|AddressReserve|Free|MapArray|PoolExportPointer)`, `Graphics(M|Unm)ap`,
 }, "|") + `)`)
 
 // declarations gives the parameters of every form of every call in a cuda.h.

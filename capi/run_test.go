@@ -10,7 +10,6 @@ import (
 func TestInterposer(t *testing.T) {
 	says := map[string][]string{
 		"errors_are_the_drivers":             {"gpupolicy: gpu 0: out of memory", "no live block starts there"},
-		"ipc_handles_are_refused":            {"cannot be shared through cuIpcGetMemHandle"},
 		"other_contexts_meet_the_limit":      {"other than the primary one"},
 		"reset_frees_what_the_context_owned": {"keeps the context"},
 		"forked_children":                    {"forked after the parent", "peak live 3.0 MiB", "peak live 1.0 MiB"},

@@ -149,6 +149,9 @@ ENTRY(coreList, *(size_t *)b = 0)
 ENTRY(coreTotals, 0)
 ENTRY(coreTurnover, 0)
 ENTRY(coreStats, refuse(b))
+ENTRY(coreExportBlock, refuse(c))
+ENTRY(coreOpenImport, refuse(d))
+ENTRY(coreCloseImport, GPUPOLICY_OK)
 ENTRY(coreHasPool, false)
 ENTRY(coreOwns, true) // so that the driver is never given an address of the pool
 ENTRY(coreIdentify, false)
@@ -184,6 +187,9 @@ core_table gpupolicy_core = {
     .totals = ENTER(coreTotals),
     .turnover = ENTER(coreTurnover),
     .stats = ENTER(coreStats),
+    .export_block = ENTER(coreExportBlock),
+    .open_import = ENTER(coreOpenImport),
+    .close_import = ENTER(coreCloseImport),
     .has_pool = ENTER(coreHasPool),
     .owns = ENTER(coreOwns),
     .identify = ENTER(coreIdentify),

@@ -18,7 +18,7 @@
 #define CORE_TABLE "gpupolicy_core"
 
 /* Raise it at any change here: a process may hold libraries of two installations. */
-#define CORE_VERSION 7
+#define CORE_VERSION 8
 
 typedef struct core_request {
   uint64_t size, stream, graph;
@@ -131,6 +131,11 @@ typedef struct core_table {
   void (*totals)(int device, gpupolicy_totals *totals);
   void (*turnover)(int device, gpupolicy_adapter_turnover *turnover);
   int (*stats)(char **json, char **error);
+
+  /* Blocks that are shared with other processes, as in adapter.h. */
+  int (*export_block)(uint64_t ptr, void *ticket, char **error);
+  int (*open_import)(int device, void *ticket, uint64_t *ptr, char **error);
+  int (*close_import)(uint64_t ptr, char **error);
 
   /* For the interposer. */
   int (*has_pool)(int device);

@@ -49,3 +49,24 @@ gpupolicy_status gpupolicy_adapter_get_turnover(int device, gpupolicy_adapter_tu
 }
 
 void gpupolicy_adapter_inherit(const gpupolicy_adapter_deed *deeds, size_t count) { core_inherit(deeds, count); }
+
+gpupolicy_status gpupolicy_adapter_export(void *ptr, void *ticket) {
+  const core_table *core;
+  TRY(core_load(&core));
+  return CORE_CALL(core->export_block, (uintptr_t)ptr, ticket);
+}
+
+gpupolicy_status gpupolicy_adapter_open_import(int device, const void *ticket, void **ptr) {
+  const core_table *core;
+  uint64_t address;
+  TRY(core_load(&core));
+  TRY(CORE_CALL(core->open_import, device, (void *)ticket, &address));
+  *ptr = (void *)(uintptr_t)address;
+  return GPUPOLICY_OK;
+}
+
+gpupolicy_status gpupolicy_adapter_close_import(void *ptr) {
+  const core_table *core;
+  gpupolicy_status status = core_load(&core);
+  return unless_forked(status == GPUPOLICY_OK ? CORE_CALL(core->close_import, (uintptr_t)ptr) : status);
+}

@@ -18,8 +18,11 @@ CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t
   return ANCHORING(address, size, cuMemGetHandleForAddressRange, handle, address, size, type, flags);
 }
 
+/* A block has no handle, as with cuMemAlloc. NCCL would take its first page for the block, and have peers write to a neighbour. */
 CUresult cuMemRetainAllocationHandle(CUmemHandle *handle, void *address) {
-  CUresult result = ANCHORING((uintptr_t)address, 1, cuMemRetainAllocationHandle, handle, address);
+  const core_table *core = core_if_loaded();
+  if (core && core->owns((uintptr_t)address)) return CUDA_ERROR_INVALID_VALUE;
+  CUresult result = GATED(DRIVER(cuMemRetainAllocationHandle, handle, address));
   if (result == CUDA_SUCCESS) note((core_event){CORE_RETAINED, .handle = *handle});
   return result;
 }

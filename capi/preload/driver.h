@@ -20,6 +20,8 @@ enum {
   CUDA_ERROR_INVALID_VALUE = 1,
   CUDA_ERROR_OUT_OF_MEMORY = 2,
   CUDA_ERROR_NOT_INITIALIZED = 3,
+  CUDA_ERROR_INVALID_CONTEXT = 201,
+  CUDA_ERROR_MAP_FAILED = 205,
   CUDA_ERROR_NOT_FOUND = 500,
   CUDA_ERROR_NOT_SUPPORTED = 801,
   CUDA_ERROR_UNKNOWN = 999,
@@ -27,6 +29,7 @@ enum {
   CU_CTX_SYNC_MEMOPS = 0x80,
   CU_GET_PROC_ADDRESS_LEGACY_STREAM = 1,
   CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM = 2,
+  CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
   CU_MEM_ACCESS_FLAGS_PROT_NONE = 0,
   CU_MEM_ALLOCATION_TYPE_PINNED = 1,
   CU_MEM_LOCATION_TYPE_DEVICE = 1,
@@ -72,6 +75,10 @@ typedef struct {
   CUmemLocation location;
   int flags;
 } CUmemAccessDesc;
+
+typedef struct {
+  char bytes[64];
+} CUipcMemHandle;
 
 /* It is only read, so its last fields are left out. */
 typedef struct {
@@ -139,6 +146,9 @@ typedef struct {
   X(cuPointerGetAttribute, "cuPointerGetAttribute", 11030, LEGACY, void *, int, CUdeviceptr)                           \
   X(cuPointerGetAttributes, "cuPointerGetAttributes", 11030, LEGACY, unsigned, int *, void **, CUdeviceptr)            \
   X(cuIpcGetMemHandle, "cuIpcGetMemHandle", 11030, LEGACY, void *, CUdeviceptr)                                        \
+  X(cuIpcOpenMemHandle, "cuIpcOpenMemHandle", 4010, LEGACY, CUdeviceptr *, CUipcMemHandle, unsigned)                   \
+  X(cuIpcOpenMemHandle_v2, "cuIpcOpenMemHandle", 11030, LEGACY, CUdeviceptr *, CUipcMemHandle, unsigned)               \
+  X(cuIpcCloseMemHandle, "cuIpcCloseMemHandle", 11030, LEGACY, CUdeviceptr)                                            \
   X(cuMemPoolCreate, "cuMemPoolCreate", 11030, LEGACY, CUmemoryPool *, const CUmemPoolProps *)                         \
   X(cuMemPoolDestroy, "cuMemPoolDestroy", 11030, LEGACY, CUmemoryPool)                                                 \
   X(cuMemPoolGetAttribute, "cuMemPoolGetAttribute", 11030, LEGACY, CUmemoryPool, int, void *)                          \

@@ -1,6 +1,4 @@
 /* Questions about memory, which the driver would answer for the card and its pages. */
-#include <inttypes.h>
-
 #include "preload.h"
 
 CUresult cuMemGetInfo_v2(size_t *free, size_t *total) {
@@ -18,13 +16,13 @@ CUresult cuMemGetInfo_v2(size_t *free, size_t *total) {
   return result;
 }
 
-static bool find_block(CUdeviceptr address, core_block *block) {
+static bool find_block(CUdeviceptr address, core_identity *block) {
   const core_table *core = core_if_loaded();
-  return core && core->find(GPUPOLICY_ALL_DEVICES, address, block);
+  return core && core->identify(address, block);
 }
 
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr address) {
-  core_block block;
+  core_identity block;
   if (!find_block(address, &block)) {
     const core_table *core = core_if_loaded();
     if (core && core->owns(address)) return CUDA_ERROR_NOT_FOUND;
@@ -33,14 +31,4 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr ad
   if (base) *base = block.ptr;
   if (size) *size = block.size;
   return CUDA_SUCCESS;
-}
-
-CUresult cuIpcGetMemHandle(void *handle, CUdeviceptr address) {
-  core_block block;
-  if (!find_block(address, &block)) return GATED(DRIVER(cuIpcGetMemHandle, handle, address));
-  SAY_ONCE("memory of the pool (%#" PRIx64
-           ") cannot be shared through cuIpcGetMemHandle: share memory from cuMemCreate "
-           "or an exportable pool, or start this program without `gpupolicy run`",
-           address);
-  return CUDA_ERROR_NOT_SUPPORTED;
 }

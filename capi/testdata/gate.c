@@ -364,10 +364,10 @@ CASE(anchors) {
   ANCHORS(cuPointerSetAttribute(&off, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, 1), 0, 0);
   ANCHORS(cuPointerSetAttribute(NULL, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, 1), 0, 0);
   ANCHORS(cuPointerGetAttribute(NULL, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, 1), 0, 0);
+  ANCHORS(cuMemRetainAllocationHandle(&handle, (void *)5), 0, 0);
   ANCHORS(cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, 2), 2, 1);
   ANCHORS(cuPointerGetAttribute(NULL, CU_POINTER_ATTRIBUTE_P2P_TOKENS, 3), 3, 1);
   ANCHORS(cuPointerGetAttributes(2, (int[]){1, CU_POINTER_ATTRIBUTE_P2P_TOKENS}, (void *[2]){0}, 4), 4, 1);
-  ANCHORS(cuMemRetainAllocationHandle(&handle, (void *)5), 5, 1);
   ANCHORS(cuMemGetHandleForAddressRange(NULL, 6, 60, 1, 0), 6, 60);
   ANCHORS(cuMulticastBindAddr(0, 0, 7, 70, 0), 7, 70);
   ANCHORS(cuLogicalEndpointBindAddr(0, 0, 0, (void *)8, 80, 0), 8, 80);

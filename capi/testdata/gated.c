@@ -222,7 +222,7 @@ CASE(idle_data_returns_for_a_capture) {
 }
 
 CASE(anchored_blocks_stay) {
-  CUmemHandle handle;
+  CUipcMemHandle handle;
   unsigned on = 1;
   char descriptor[8];
   start();
@@ -231,7 +231,7 @@ CASE(anchored_blocks_stay) {
   CHECK(blocks[3] == blocks[2] + 32 * MiB);
   /* What the driver makes of each call does not matter. */
   cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, blocks[0] + 100);
-  cuMemRetainAllocationHandle(&handle, (void *)blocks[1]);
+  cuIpcGetMemHandle(&handle, blocks[1]);
   cuMemGetHandleForAddressRange(descriptor, blocks[3] - MiB, 2 * MiB, 1, 0);
   CHECK(statistic("\"anchored_bytes\"") == 128 * MiB);
   CHECK(operate("pause") != 0);

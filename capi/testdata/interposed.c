@@ -337,14 +337,6 @@ CASE(peers_get_access) {
   CHECK(totals(1).live == 0 && totals(2).live == 0);
 }
 
-CASE(ipc_handles_are_refused) {
-  CUdeviceptr ptr;
-  char handle[64];
-  start(0);
-  OK(cuMemAlloc_v2(&ptr, MiB));
-  CHECK(cuIpcGetMemHandle(handle, ptr) == CUDA_ERROR_NOT_SUPPORTED);
-}
-
 CASE(other_contexts_meet_the_limit) {
   CUcontext other;
   CUdeviceptr first, second;

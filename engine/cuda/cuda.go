@@ -63,7 +63,7 @@ func (d *Driver) Open(ordinal int) (engine.Device, error) {
 	if err != nil {
 		return nil, errors.Join(err, card.Release())
 	}
-	if err := errors.Join(card.TryRDMA(context), card.TryHostPages(context)); err != nil {
+	if err := errors.Join(card.TryRDMA(context), card.TryExport(context), card.TryHostPages(context)); err != nil {
 		return nil, errors.Join(err, card.Release())
 	}
 	return &device{

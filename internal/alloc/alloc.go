@@ -130,6 +130,11 @@ func (e *Engine) Free(b Block, stream Stream) error {
 		return err
 	}
 	l := p.fences.laneOrAny(stream)
+	if s.marks&exported != 0 && p.forsake(s) {
+		p.fences.fenceShared(s, l)
+		p.unlock()
+		return nil
+	}
 	p.ranges.blocks.remove(entry)
 	p.free(s, l)
 	if len(p.ranges.loose) == 0 && !p.over && p.live >= p.restoreBelow {
@@ -147,7 +152,7 @@ func (e *Engine) Free(b Block, stream Stream) error {
 func (e *Engine) lockBlock(b Block) (p *pool, entry **span, s *span, err error) {
 	if p = e.existing(b.Device); p != nil {
 		lockBriefly(&p.mu)
-		if entry, s = p.ranges.blocks.find(b.Ptr); s != nil && !p.closed && (b.serial == 0 || b.serial == s.born) {
+		if entry, s = p.ranges.blocks.find(b.Ptr); s != nil && s.marks&forsaken == 0 && !p.closed && (b.serial == 0 || b.serial == s.born) {
 			return p, entry, s, nil
 		}
 		p.mu.Unlock()

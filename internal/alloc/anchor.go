@@ -14,14 +14,21 @@ func (e *Engine) Anchor(ctx context.Context, b Block) error {
 	if b.Ptr == 0 {
 		return nil
 	}
+	return e.withSettled(ctx, b, (*pool).anchor)
+}
+
+// withSettled runs f on a block that is not moving, after one try at bringing it back.
+func (e *Engine) withSettled(ctx context.Context, b Block, f func(*pool, *span) error) error {
 	p, _, s, err := e.lockBlock(b)
 	if err != nil {
 		return err
 	}
 	defer p.unlock()
 	// Every wait lets go of the lock, and the block may be freed meanwhile.
-	for born, tried := s.born, false; s.marks&anchored == 0; {
+	for born, tried := s.born, false; ; {
 		switch {
+		case s.marks&anchored != 0:
+			return p.named(f(p, s))
 		case s.marks&discarded != 0:
 			return p.named(invalid.Errorf("the block's contents were discarded: resume its tag first"))
 		case p.mover.busy() && (s.moving || s.spilled):
@@ -29,7 +36,7 @@ func (e *Engine) Anchor(ctx context.Context, b Block) error {
 		case s.spilled && !tried:
 			tried, err = true, p.bringBackToAnchor(ctx, s)
 		default:
-			return p.named(p.anchor(s))
+			return p.named(f(p, s))
 		}
 		if err != nil {
 			return p.named(err)
@@ -38,7 +45,6 @@ func (e *Engine) Anchor(ctx context.Context, b Block) error {
 			return unknownBlock(b)
 		}
 	}
-	return nil
 }
 
 func (p *pool) bringBackToAnchor(ctx context.Context, s *span) error {
@@ -87,6 +93,9 @@ func (p *pool) bringBackToAnchor(ctx context.Context, s *span) error {
 }
 
 func (p *pool) anchor(s *span) error {
+	if s.marks&anchored != 0 {
+		return nil
+	}
 	if s.spilled {
 		if err := p.mover.mapAbsent(); err != nil {
 			return err

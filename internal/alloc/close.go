@@ -68,6 +68,9 @@ func (p *pool) releaseEverything() error {
 			first = fmt.Errorf("%s: %w", what, err)
 		}
 	}
+	for _, im := range p.imports {
+		try("ending an import", im.unmap)
+	}
 	p.dropShadows()
 	pages := p.pages.quarantine
 	for where := range p.pages.counts {

@@ -9,9 +9,10 @@ import (
 // nobody could name a stream. That takes a wait for the whole context, which a capture
 // puts off. The pool's lock guards it.
 type deferred struct {
-	frees  []lateFree
-	listed map[uint64]bool // the span.born of each of frees, and of each that a thread is waiting to make
-	graphs []*graph
+	frees   []lateFree
+	listed  map[uint64]bool // the span.born of each of frees, and of each that a thread is waiting to make
+	graphs  []*graph
+	imports []*Import
 }
 
 type lateFree struct {
@@ -19,7 +20,7 @@ type lateFree struct {
 	born uint64
 }
 
-func (d *deferred) pending() bool { return len(d.frees)+len(d.graphs) > 0 }
+func (d *deferred) pending() bool { return len(d.frees)+len(d.graphs)+len(d.imports) > 0 }
 
 // addFree reports false if the block is listed already.
 func (d *deferred) addFree(s *span) bool {
@@ -93,24 +94,25 @@ func (p *pool) runDeferred() (ran bool, err error) {
 	}
 	// This wait covers the caller's own context too, so no other thread's may end these frees.
 	// What is added meanwhile may have later work.
-	frees, graphs := p.deferred.frees, slices.Clone(p.deferred.graphs)
-	p.deferred.frees = nil
+	frees, imports, graphs := p.deferred.frees, p.deferred.imports, slices.Clone(p.deferred.graphs)
+	p.deferred.frees, p.deferred.imports = nil, nil
 	// A free is in no hurry, and any device's capture may have taken in a stream of this one.
 	if ran, err = p.synchronizeClearOf(AllDevices); !ran || err != nil {
-		p.deferred.frees = append(frees, p.deferred.frees...)
+		p.deferred.frees, p.deferred.imports = append(frees, p.deferred.frees...), append(imports, p.deferred.imports...)
 		return false, err
+	}
+	for _, im := range imports {
+		p.endImport(im)
 	}
 	for _, g := range graphs {
 		p.releaseGraph(g)
 	}
 	p.deferred.graphs = slices.DeleteFunc(p.deferred.graphs, func(g *graph) bool { return slices.Contains(graphs, g) })
 	for _, s := range p.deferred.strike(frees) {
-		entry, _ := p.ranges.blocks.find(s.addr)
-		p.ranges.blocks.remove(entry)
-		p.record(Step{Kind: StepFree, Ptr: uint64(s.addr), Size: s.asked, Stream: s.lane.number})
 		s.fence = s.fence[:0]
-		s.dropUsers()
-		p.vacate(s)
+		if s.dropUsers(); !p.forsake(s) {
+			p.endBlock(s)
+		}
 	}
 	if p.ranges.tidy(); p.over {
 		p.catchUp()

@@ -254,5 +254,8 @@ func (p *pool) admit(peer int) error {
 			err = p.device.SetAccess(r.addrOf(i), r.slots[i].class().bytes())
 		}
 	})
+	for i := 0; i < len(p.imports) && err == nil; i++ {
+		p.imports[i].admitPeers()
+	}
 	return err
 }

@@ -7,11 +7,11 @@ type Identity struct {
 	Anchored bool
 }
 
-// Identify describes the live block that holds an address.
+// Identify describes the live block, or the import, that holds an address.
 func (e *Engine) Identify(at Ptr) (id Identity, found bool) {
 	info, found := e.Find(AllDevices, at)
 	if !found {
-		return id, false
+		return e.identifyImport(at)
 	}
 	id = Identity{Block: info.Block, Serial: info.serial}
 	e.peek(info.Device, func(p *pool) bool {

@@ -13,7 +13,7 @@ func (e *Engine) Find(device int, at Ptr) (info BlockInfo, found bool) {
 		if s == nil {
 			s = p.ranges.spanAt(at)
 		}
-		if found = s != nil && s.kind == liveSpan && uint64(at-s.addr) < s.asked; found {
+		if found = s != nil && s.kind == liveSpan && s.marks&forsaken == 0 && uint64(at-s.addr) < s.asked; found {
 			info = p.describe(s)
 		}
 		return found
@@ -25,7 +25,11 @@ func (e *Engine) Find(device int, at Ptr) (info BlockInfo, found bool) {
 func (e *Engine) Blocks(device int) []BlockInfo {
 	var all []BlockInfo
 	e.peek(device, func(p *pool) bool {
-		p.ranges.blocks.each(func(s *span) { all = append(all, p.describe(s)) })
+		p.ranges.blocks.each(func(s *span) {
+			if s.marks&forsaken == 0 {
+				all = append(all, p.describe(s))
+			}
+		})
 		return false
 	})
 	slices.SortFunc(all, func(a, b BlockInfo) int { return cmp.Compare(a.Ptr, b.Ptr) })
@@ -66,7 +70,7 @@ func (p *pool) describe(s *span) BlockInfo {
 // Owns reports whether an address lies in any pool's ranges, in a block or not.
 func (e *Engine) Owns(address uint64) (owned bool) {
 	e.peek(AllDevices, func(p *pool) bool {
-		owned = p.ranges.regionAt(Ptr(address)) != nil
+		owned = p.ranges.regionAt(Ptr(address)) != nil || p.importAt(Ptr(address)) != nil
 		return owned
 	})
 	return owned

@@ -39,6 +39,9 @@ type pool struct {
 	share    membership
 	counters
 
+	loans   map[*span]int // how many each lent block has
+	imports []*Import     // by address
+
 	sequence uint64        // orders allocations, pins and frees
 	now      time.Duration // since the engine started, as of the last slow path
 

@@ -28,6 +28,8 @@ const (
 	parked                      // the program has paused its tag, so only its resume brings it back
 	taken                       // the same, by the operator
 	discarded                   // it may lack pages, and is cleared at a resume
+	exported                    // other processes may ask for it
+	forsaken                    // the program has freed it, and another process still has it
 )
 
 // A span is a range of addresses. A region's spans cover it without gaps, in a list.

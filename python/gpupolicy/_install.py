@@ -83,6 +83,7 @@ def install(
             _imports.when_imported(_FRAMEWORKS[framework], functools.partial(_serve, framework))
         first, _served = _served is None, wanted
     if first:
+        _keep_nccl_off_the_pages()
         _finish_with_worker()
         _forks.in_heir(_finish_with_forked_worker)
         _watch_for_jax()
@@ -128,6 +129,12 @@ def _switch(name: str, value: bool | None) -> int:
     if not isinstance(value, bool):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return _capi.ON if value else _capi.OFF
+
+
+def _keep_nccl_off_the_pages() -> None:
+    """In a capture NCCL would give its peers the pages under a buffer. Only the interposer can refuse it those."""
+    if not os.environ.get("GPUPOLICY_RUN"):
+        os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
 
 
 def _finish_with_worker() -> None:

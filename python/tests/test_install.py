@@ -40,6 +40,11 @@ def test_with_no_gpu_only_an_allocation_fails() -> None:
         gpupolicy.EvictableBuffer(1)
 
 
+def test_nccl_registers_no_buffer_of_a_graph() -> None:
+    gpupolicy.install()
+    assert os.environ["NCCL_GRAPH_REGISTER"] == "0"
+
+
 def test_frameworks_are_served_before_and_after_unless_left_out() -> None:
     import cupy
 

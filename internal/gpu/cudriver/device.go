@@ -28,6 +28,7 @@ const (
 	attributeComputeMajor      = 75
 	attributeComputeMinor      = 76
 	attributeVirtualMemory     = 102
+	attributeDescriptors       = 103
 	attributeRDMAWithVirtual   = 110
 	attributeHostNode          = 134
 	attributeHostVirtualMemory = 141
@@ -51,8 +52,9 @@ type Device struct {
 	HostPages     bool
 	HostNode      int // the nearest NUMA node, or 0 where there is none
 
-	handle uintptr
-	rdma   bool
+	handle     uintptr
+	rdma       bool
+	exportable bool
 }
 
 // DeviceCount starts the driver and counts the visible devices.

@@ -41,7 +41,7 @@ func HostMemory(node int) Location { return Location{locationHostNode, int32(nod
 // pageProperties is a CUmemAllocationProp.
 type pageProperties struct {
 	kind     int32
-	_        int32 // shareable handle types
+	sharedAs int32
 	location Location
 	_        uintptr // for Windows
 	_        uint8   // compression
@@ -52,7 +52,11 @@ type pageProperties struct {
 // properties asks for RDMA where the card has it: network libraries expect it
 // of device memory, as cuMemAlloc always gives it.
 func (d *Device) properties(where Location) *pageProperties {
-	return &pageProperties{kind: allocationPinned, location: where, rdma: d.rdma && where.kind == locationDevice}
+	p := &pageProperties{kind: allocationPinned, location: where, rdma: d.rdma && where.kind == locationDevice}
+	if d.exportable && where.kind == locationDevice {
+		p.sharedAs = asDescriptor
+	}
+	return p
 }
 
 func (d *Device) hasSmallPages(where Location) (bool, error) {

@@ -36,6 +36,8 @@ const (
 	MarkWork
 	WaitWork // WorkMark.Wait
 	Zero
+	ExportPage
+	MapExported
 	callKinds
 )
 
@@ -43,7 +45,7 @@ var callNames = [callKinds]string{
 	"Open", "FreeMemory", "HostMemory", "Processes", "ReserveAddresses", "FreeAddresses",
 	"CreatePage", "ReleasePage", "Map", "SetAccess", "Unmap", "AllowPeer",
 	"StreamID", "RecordEvent", "Copy", "EventDone", "WaitEvent", "StreamWait", "Synchronize",
-	"MarkWork", "WaitWork", "Zero",
+	"MarkWork", "WaitWork", "Zero", "ExportPage", "MapExported",
 }
 
 func (c Call) String() string {

@@ -114,29 +114,35 @@ func (d *device) ReleasePage(handle gpu.Page) error {
 
 func (d *device) Map(at gpu.Ptr, size uint64, handle gpu.Page) error {
 	return d.call(Map, func() error {
-		p, r := d.pages[handle], d.driver.addresses.holding(at, size)
-		switch {
-		case p == nil:
+		p := d.pages[handle]
+		if p == nil {
 			return d.refuse("Map of unknown page %d", handle)
-		case size != p.size:
-			return d.refuse("Map of %d bytes of page %d, which has %d", size, handle, p.size)
-		case r == nil || at%granule != 0:
-			return d.refuse("Map at %#x, which is not reserved or not aligned", at)
 		}
-		m := &mapping{at: at, page: p, within: r}
-		for address := at; address < m.end(); address += granule {
-			if d.mappings[address] != nil {
-				return d.refuse("Map at %#x, where a page is mapped already", address)
-			}
-		}
-		for address := at; address < m.end(); address += granule {
-			d.mappings[address] = m
-		}
-		d.program.mapped(m)
-		d.spend(mapCost)
-		d.countMapping(m, 1)
-		return nil
+		return d.mapPage(at, size, p)
 	})
+}
+
+func (d *device) mapPage(at gpu.Ptr, size uint64, p *page) error {
+	r := d.driver.addresses.holding(at, size)
+	switch {
+	case size != p.size:
+		return d.refuse("Map of %d bytes of page %d, which has %d", size, p.handle, p.size)
+	case r == nil || at%granule != 0:
+		return d.refuse("Map at %#x, which is not reserved or not aligned", at)
+	}
+	m := &mapping{at: at, page: p, within: r}
+	for address := at; address < m.end(); address += granule {
+		if d.mappings[address] != nil {
+			return d.refuse("Map at %#x, where a page is mapped already", address)
+		}
+	}
+	for address := at; address < m.end(); address += granule {
+		d.mappings[address] = m
+	}
+	d.program.mapped(m)
+	d.spend(mapCost)
+	d.countMapping(m, 1)
+	return nil
 }
 
 func (g *GPU) countMapping(m *mapping, change int) {

@@ -13,6 +13,7 @@ type board struct {
 	users      []*GPU // one for each process that lives
 	outside    uint64
 	overdrafts int
+	exports    []*page
 }
 
 // Usage is what all processes have from one card.

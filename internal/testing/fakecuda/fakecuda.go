@@ -27,6 +27,7 @@
 //	FAKE_CUDA_NO_NUMA        1 has cuMemCreate refuse the host pages that the card claims, as in a container without NUMA calls
 //	FAKE_CUDA_MIG            1 makes the devices slices of one card
 //	FAKE_CUDA_DEVICE_FILE    has cuInit open a file that outlives an exec
+//	FAKE_CUDA_NO_EXPORT      1 refuses exportable pages, though the device's attribute promises them
 //	FAKE_CUDA_FAIL           CALL[:NTH[:CODE]] fails the n-th such call, or with 0 each one
 //	FAKE_NVML_BROKEN         makes nvmlInit fail
 //	FAKE_NVML_PID            the process to which NVML puts down the outside memory

@@ -329,12 +329,6 @@ def test_nccl_collectives_and_distributed_data_parallel(tmp_path: Path) -> None:
     distributed.destroy_process_group()
 
 
-def test_sharing_a_tensor_with_another_process_says_that_it_cannot() -> None:
-    torch = installed_torch()
-    with pytest.raises(RuntimeError, match="cannot be shared with another process"):
-        torch.multiprocessing.reductions.reduce_tensor(block(MiB))
-
-
 def test_pause_gives_the_card_back_and_keeps_the_data() -> None:
     torch = installed_torch()
     data = torch.arange(32 * MiB, device="cuda")

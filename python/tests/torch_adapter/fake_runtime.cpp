@@ -58,6 +58,11 @@ cudaError_t cudaMalloc(void** address, size_t size) {
   return result(cuMemAlloc(reinterpret_cast<CUdeviceptr*>(address), size));
 }
 
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* address) {
+  enter();
+  return result(cuIpcGetMemHandle(reinterpret_cast<CUipcMemHandle*>(handle), CUdeviceptr(address)));
+}
+
 cudaError_t cudaDeviceSynchronize() {
   enter();
   return result(cuCtxSynchronize());

@@ -360,6 +360,7 @@ void pool_with_its_own_allocator() {
   caching::endAllocateToPool(0, kPool);
   caching::releasePool(0, kPool);
   EXPECT(own->segments.at(inside.get()) == 64 * MiB && own->segments.size() == 2 && segments_heard_of == 2);
+  EXPECT(caching::shareIpcHandle(inside.get()).handle[1] == 'c');  // PyTorch's own kind
   EXPECT(caching::snapshot(kPool).segments.size() == 2 && caching::snapshot().segments.size() == 3);
   EXPECT(allocated() == 97 * MiB && reserved() == 98 * MiB);
   EXPECT(throws<c10::OutOfMemoryError>("limit", [] { block(32 * MiB); }));
@@ -374,6 +375,34 @@ void nccl_may_not_register_the_pool() {
   install();
   setenv("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "1", 1);
   EXPECT(throws<c10::Error>("registered with NCCL", [] { caching::attachAllocatorTraceTracker({}); }));
+}
+
+// The sender is its own receiver here. The tests of capi have two processes.
+void sharing() {
+  caching::CUDAAllocator* native = caching::get();
+  install();
+  auto neighbour = block(9 * MiB), sent = block(21 * MiB);
+  fill(sent, 21 * MiB, 1);
+  cudaDeviceSynchronize();
+  auto whole = caching::shareIpcHandle(sent.get());
+  auto part = caching::shareIpcHandle(static_cast<char*>(sent.get()) + MiB);
+  EXPECT(whole.handle == part.handle && whole.offset == 0 && part.offset == ptrdiff_t{MiB});
+  EXPECT(throws<c10::Error>("future version of torch", [&] { native->getIpcDevPtr(whole.handle); }));
+  EXPECT(throws<c10::Error>("future version of torch", [&] { caching::getIpcDevPtr(std::string(66, 'x')); }));
+
+  auto received = caching::getIpcDevPtr(whole.handle);
+  EXPECT(caching::getIpcDevPtr(part.handle) == received && received.get() != sent.get());
+  sent.clear();
+  caching::emptyCache();
+  auto next = block(21 * MiB);
+  fill(next, 21 * MiB, 2);
+  cudaDeviceSynchronize();
+  const char* bytes = static_cast<char*>(received.get());
+  EXPECT(std::all_of(bytes, bytes + 21 * MiB, [](char byte) { return byte == 1; }));
+  uint64_t mappings = fakecuda_get("mappings", 0);
+  received.reset();
+  EXPECT(fakecuda_get("mappings", 0) < mappings);
+  EXPECT(throws<c10::Error>("has been freed", [&] { caching::getIpcDevPtr(whole.handle); }));
 }
 
 void named_backend() {
@@ -403,6 +432,7 @@ int main(int, char** arguments) {
       SCENARIO(output_outlives_its_graph), SCENARIO(record_a_peers_default_stream),
       SCENARIO(green_context), SCENARIO(every_statistic), SCENARIO(memory_info), SCENARIO(mem_pool_is_no_capture),
       SCENARIO(pool_with_its_own_allocator), SCENARIO(nccl_may_not_register_the_pool),
+      SCENARIO(sharing),
   };
   scenarios.merge(habits());
   scenarios.at(arguments[1])();

@@ -219,3 +219,9 @@ API(cuIpcOpenMemHandle_v2, CUdeviceptr *at, CUipcMemHandle handle, unsigned flag
 	(void)at, (void)flags;
 	return handle.process == (uint64_t)getpid() ? INVALID_CONTEXT : NOT_SUPPORTED;
 }
+
+API(cuIpcCloseMemHandle, CUdeviceptr at) {
+	ENTER(cuIpcCloseMemHandle, NEEDS_CONTEXT);
+	(void)at;
+	return INVALID_VALUE;
+}

@@ -23,6 +23,7 @@ static const struct named setting_names[] = {
 	{"version", &settings.version, 12090},
 	{"no_vmm", &settings.no_vmm, 0},
 	{"no_host_pages", &settings.no_host_pages, 0},
+	{"no_export", &settings.no_export, 0},
 	{"no_peers", &settings.no_peers, 0},
 	{"rdma", &settings.rdma, 0},
 	{"no_numa", &settings.no_numa, 0},

@@ -84,11 +84,12 @@ API(cuDeviceTotalMem_v2, size_t *total, CUdevice device) {
 API(cuDeviceGetAttribute, int *value, int attribute, CUdevice device) {
 	enum {
 		UNIFIED_ADDRESSING = 41, COMPUTE_MAJOR = 75, VIRTUAL_MEMORY = 102, MEMORY_POOLS = 115,
-		RDMA_WITH_VIRTUAL_MEMORY = 110, HOST_NUMA_ID = 134, HOST_NUMA_VIRTUAL_MEMORY = 141,
+		POSIX_DESCRIPTORS = 103, RDMA_WITH_VIRTUAL_MEMORY = 110, HOST_NUMA_ID = 134, HOST_NUMA_VIRTUAL_MEMORY = 141,
 	};
 	ENTER(cuDeviceGetAttribute, NEEDS_INIT);
 	TRY(check_device(device));
 	switch (attribute) {
+	case POSIX_DESCRIPTORS:
 	case UNIFIED_ADDRESSING:
 	case MEMORY_POOLS: *value = 1; break;
 	case COMPUTE_MAJOR: *value = 9; break;

@@ -25,6 +25,7 @@ enum {
 	INVALID_DEVICE = 101,
 	INVALID_CONTEXT = 201,
 	PEER_ACCESS_UNSUPPORTED = 217,
+	OPERATING_SYSTEM = 304,
 	INVALID_HANDLE = 400,
 	ILLEGAL_STATE = 401,
 	NOT_FOUND = 500,
@@ -103,7 +104,7 @@ struct settings {
 	uint64_t devices, memory, context, outside, host_memory, copy_delay, version;
 	uint64_t loaded; // what a process with a context has beyond it, as for kernels
 	uint64_t no_vmm, no_host_pages, no_peers;
-	uint64_t rdma, no_numa, mig;
+	uint64_t rdma, no_numa, mig, no_export;
 };
 extern struct settings settings;
 
@@ -233,7 +234,7 @@ CUresult check_implicit(struct stream *stream);
 CUresult check_unsafe_call(void);
 CUresult check_no_capture(CUcontext context);
 
-// Memory: vmm.c, alloc.c, pool.c
+// Memory: vmm.c, export.c, alloc.c, pool.c
 
 void *range_find(void **tree, CUdeviceptr base, uint64_t size);
 void range_add(void **tree, void *range);
@@ -244,7 +245,14 @@ struct page {
 	CUmemLocation location;
 	int handles, mappings;
 	bool rdma;
+	uint64_t handle;
+	int file; // of an imported page, open only until its handle is released
+	bool exportable, imported;
 };
+
+struct page *page_of(uint64_t handle);
+uint64_t add_page(struct page page);
+bool is_exported(const struct page *page);
 
 struct mapping {
 	struct range range;

@@ -19,7 +19,7 @@ enum { UNBACKED = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
 
 void *reservations, *mappings;
 
-// A handle is the page's offset in the file, which is never used again.
+// A handle is an offset in the file, which is never used again. The page lies there, unless it is imported.
 struct handle {
 	struct range range;
 	struct page page;
@@ -49,7 +49,7 @@ void range_remove(void **tree, void *range) { tdelete(range, tree, compare); }
 
 static bool whole_granules(uint64_t size) { return size != 0 && size % GRANULE == 0; }
 
-static struct page *page_of(uint64_t handle) {
+struct page *page_of(uint64_t handle) {
 	struct handle *found = range_find(&handles, handle, 1);
 	return found && found->range.base == handle && found->page.handles > 0 ? &found->page : NULL;
 }
@@ -70,6 +70,7 @@ void move_bytes(CUdeviceptr to, CUdeviceptr from, uint64_t size) {
 	struct mapping *target, *source;
 	bool apart = to - from >= size && from - to >= size;
 	while (apart && size > 0 && (target = range_find(&mappings, to, 1)) && (source = range_find(&mappings, from, 1))) {
+		if (target->page->imported || source->page->imported) break;
 		uint64_t length = least(size, least(left_in(target, to), left_in(source, from)));
 		uint64_t offset = offset_of(source, from);
 		off_t data = lseek(memfd, (off_t)offset, SEEK_DATA);
@@ -83,13 +84,25 @@ void move_bytes(CUdeviceptr to, CUdeviceptr from, uint64_t size) {
 
 static void free_if_unused(struct page *page) {
 	if (page->handles > 0 || page->mappings > 0) return;
-	if (page->location.type == LOCATION_DEVICE) give_memory(page->location.id, page->size);
-	else usage.host_bytes -= page->size;
+	if (!page->imported) {
+		if (page->location.type == LOCATION_DEVICE) give_memory(page->location.id, page->size);
+		else usage.host_bytes -= page->size;
+		if (!is_exported(page)) punch(page->offset, page->size);
+	}
 	usage.pages--;
-	punch(page->offset, page->size);
-	struct handle *handle = range_find(&handles, page->offset, 1);
+	struct handle *handle = range_find(&handles, page->handle, 1);
 	range_remove(&handles, handle);
 	free(handle);
+}
+
+uint64_t add_page(struct page page) {
+	struct handle *handle = zalloc(sizeof *handle);
+	page.handle = file_end, page.handles = 1;
+	*handle = (struct handle){{file_end, page.size}, page};
+	range_add(&handles, handle);
+	file_end += page.size;
+	usage.pages++;
+	return page.handle;
 }
 
 static CUresult check_location(CUmemLocation location) {
@@ -160,6 +173,7 @@ API(cuMemCreate, uint64_t *made, size_t size, const CUmemAllocationProp *propert
 	if (!whole_granules(size) || properties->type != PINNED || flags != 0) return INVALID_VALUE;
 	if (properties->flags[1] && settings.rdma == RDMA_FAILS_AT_CREATE) return INVALID_DEVICE;
 	if (!on_device && settings.no_numa) return INVALID_VALUE;
+	if (properties->handle_types && settings.no_export) return NOT_SUPPORTED;
 	if (on_device) TRY(take_memory(location.id, size));
 	else if (size > settings.host_memory || usage.host_bytes + size > settings.host_memory) return OUT_OF_MEMORY;
 	if (memfd < 0) memfd = memfd_create("fake-gpu", MFD_CLOEXEC);
@@ -168,14 +182,9 @@ API(cuMemCreate, uint64_t *made, size_t size, const CUmemAllocationProp *propert
 		return UNKNOWN;
 	}
 
-	struct handle *handle = zalloc(sizeof *handle);
-	*handle = (struct handle){{file_end, size}, {.size = size, .offset = file_end, .location = location, .handles = 1}};
-	handle->page.rdma = properties->flags[1];
-	range_add(&handles, handle);
-	file_end += size;
 	if (!on_device) usage.host_bytes += size;
-	usage.pages++;
-	*made = handle->range.base;
+	*made = add_page((struct page){.size = size, .offset = file_end, .location = location, .file = memfd,
+		.rdma = properties->flags[1], .exportable = on_device && properties->handle_types == 1});
 	return OK;
 }
 
@@ -184,7 +193,7 @@ API(cuMemRelease, uint64_t handle) {
 	ENTER(cuMemRelease, NEEDS_INIT);
 	struct page *page = page_of(handle);
 	if (!page) return INVALID_VALUE;
-	page->handles--;
+	if (--page->handles == 0 && page->imported) close(page->file), page->file = -1;
 	free_if_unused(page);
 	return OK;
 }
@@ -194,7 +203,7 @@ API(cuMemRetainAllocationHandle, uint64_t *handle, void *at) {
 	struct mapping *mapping = range_find(&mappings, (CUdeviceptr)at, 1);
 	if (!mapping) return INVALID_VALUE;
 	mapping->page->handles++;
-	*handle = mapping->page->offset;
+	*handle = mapping->page->handle;
 	return OK;
 }
 
@@ -213,7 +222,7 @@ API(cuMemMap, CUdeviceptr at, size_t size, size_t offset, uint64_t handle, unsig
 	if (!page || !reservation || at % GRANULE != 0 || flags != 0) return INVALID_VALUE;
 	if (offset != 0 || size != page->size) return NOT_SUPPORTED;
 	if (size > reservation->base + reservation->size - at || range_find(&mappings, at, size)) return INVALID_VALUE;
-	if (mmap((void *)at, size, PROT_NONE, MAP_SHARED | MAP_FIXED, memfd, (off_t)page->offset) == MAP_FAILED)
+	if (mmap((void *)at, size, PROT_NONE, MAP_SHARED | MAP_FIXED, page->file, (off_t)page->offset) == MAP_FAILED)
 		return OUT_OF_MEMORY;
 
 	struct mapping *mapping = zalloc(sizeof *mapping);

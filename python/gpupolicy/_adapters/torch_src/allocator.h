@@ -13,6 +13,7 @@
 #include "fractions.h"
 #include "graphs.h"
 #include "history.h"
+#include "ipc.h"
 #include "live_blocks.h"
 #include "pool_stats.h"
 #include "reports.h"
@@ -320,12 +321,13 @@ class Allocator final : public caching::CUDAAllocator {
     C10_CUDA_CHECK(cudaMemcpy(to, from, size, cudaMemcpyDeviceToDevice));
   }
 
-  caching::ShareableHandle shareIpcHandle(void*) override {
-    TORCH_CHECK(false, "a CUDA tensor in gpupolicy's pool cannot be shared with another process: send tensor.cpu(). ",
-                kLeaveOut);
+  caching::ShareableHandle shareIpcHandle(void* address) override {
+    return foreign_.any() && !ipc::is_pooled(address) ? previous_->shareIpcHandle(address) : ipc::share(address);
   }
 
-  std::shared_ptr<void> getIpcDevPtr(std::string handle) override { return previous_->getIpcDevPtr(std::move(handle)); }
+  std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
+    return ipc::is_ours(handle) ? ipc::open(handle) : previous_->getIpcDevPtr(std::move(handle));
+  }
 
   // NCCL registers the segments that it hears of. Only foreign pools have any.
   void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
