@@ -3,11 +3,13 @@
 Each program runs in a process of its own, which starts this file with the mode and the program's name.
 """
 
+import multiprocessing
 import os
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 
 import pytest
 
@@ -117,6 +119,40 @@ def nests_pools_and_outlives_them() -> None:
     assert block(900 * MiB, 1)[-1] == 1 and segments.value == 0
 
 
+def _receive(sender: Connection) -> None:
+    written, weight, flags, nothing = sender.recv()
+    written.synchronize()
+    assert weight.requires_grad and weight.tolist() == [2, 2] and flags.tolist() == [9] * 3 and nothing.numel() == 0
+    with pytest.raises(RuntimeError, match="received from another process"):
+        sender.send(flags)
+    weight.detach().add_(1)
+    torch.cuda.synchronize()
+    del weight, flags
+    while (batch := sender.recv()) is not None:
+        last = batch[-1].item()
+        del batch
+        sender.send(last)
+
+
+@program("install", "run")
+def sends_an_event_a_parameter_and_more_than_its_limit() -> None:
+    context = multiprocessing.get_context("spawn")
+    receiver, far_end = context.Pipe()
+    process = context.Process(target=_receive, args=[far_end], daemon=True)
+    process.start()
+    far_end.close()
+    weight, written = torch.nn.Parameter(torch.ones(2, device="cuda")), torch.cuda.Event(interprocess=True)
+    weight.detach().mul_(2)
+    written.record()
+    receiver.send((written, weight, block(3, 9), block(0)))
+    for value in range(10):
+        receiver.send(block(200 * MiB, value))  # and drops it before it has arrived
+        assert receiver.recv() == value
+    receiver.send(None)
+    process.join()
+    assert process.exitcode == 0 and weight.tolist() == [3, 3]
+
+
 @pytest.mark.parametrize(("mode", "name"), CASES)
 def test_program(mode: str, name: str, child_env: dict[str, str]) -> None:
     launcher = [sys.executable, "-m", "gpupolicy", "run", "--limit", f"{LIMIT >> 20}MiB", "--"] if mode == "run" else []
@@ -125,7 +161,7 @@ def test_program(mode: str, name: str, child_env: dict[str, str]) -> None:
     assert result.returncode == 0, result.stderr
 
 
-if __name__ == "__main__":
+if __name__ in ("__main__", "__mp_main__"):
     if sys.argv[1] == "install":
         import gpupolicy
 
@@ -133,4 +169,5 @@ if __name__ == "__main__":
     import torch
     from drop_in_programs import block, own_allocator
 
+if __name__ == "__main__":
     globals()[sys.argv[2]]()
