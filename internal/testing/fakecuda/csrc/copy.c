@@ -43,9 +43,10 @@ static bool is_shut_to(CUdeviceptr at, CUdevice other) {
 }
 
 // As on a real driver, only a peer call copies between cards where mapped memory has no peer access.
+// One direction is enough: PyTorch grants only that before its plain copy.
 static CUresult check_plain(CUdeviceptr to, CUdeviceptr from) {
 	CUdevice target = device_of(to), source = device_of(from);
-	return target >= 0 && source >= 0 && target != source && (is_shut_to(to, source) || is_shut_to(from, target)) ? INVALID_VALUE : OK;
+	return target >= 0 && source >= 0 && target != source && is_shut_to(to, source) && is_shut_to(from, target) ? INVALID_VALUE : OK;
 }
 
 #define COPY(name, async_name, ends)                                                      \
