@@ -205,7 +205,8 @@ core_table gpupolicy_core = {
 static void arrived(void) { core_ring(BELL_ARRIVED); }
 static void interrupted(void) { core_ring(BELL_INTERRUPTED); }
 
-const gate_hooks core_gate_hooks = {arrived, interrupted, ENTER(coreNoteContext), ENTER(coreForgetContext), ENTER(coreAnchor)};
+const gate_hooks core_gate_hooks = {arrived, interrupted, ENTER(coreNoteContext), ENTER(coreForgetContext), ENTER(coreAnchor),
+                                    &gpupolicy_core};
 
 __attribute__((constructor)) static void set_up(void) {
   gpupolicy_core.owner = getpid();

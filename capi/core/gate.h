@@ -7,8 +7,8 @@
 #include <stdint.h>
 
 /* Raise the number at any change here: a process may hold libraries of two installations. */
-#define GATE_TABLE gpupolicy_gate_1
-#define GATE_TABLE_NAME "gpupolicy_gate_1"
+#define GATE_TABLE gpupolicy_gate_2
+#define GATE_TABLE_NAME "gpupolicy_gate_2"
 
 /* What the interposer tells the core. The first two are gpu.GateKeeper's. */
 typedef struct gate_hooks {
@@ -18,6 +18,7 @@ typedef struct gate_hooks {
   void (*forget_context)(uint64_t context);
   /* Anchors each block in the range. It returns a status, and sets *error as table.h says. */
   int (*anchor)(uint64_t address, uint64_t size, char **error);
+  const struct core_table *core;
 } gate_hooks;
 
 /* As gpu.Traffic. */

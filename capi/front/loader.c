@@ -42,7 +42,13 @@ static void after_fork(void) {
   }
 }
 
-static void watch_forks(void) { pthread_atfork(NULL, NULL, after_fork); }
+static void add_fork_handler(void) { pthread_atfork(NULL, NULL, after_fork); }
+
+static void watch_forks(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, add_fork_handler);
+  started = true;
+}
 
 static void finish(bool abrupt) {
   const core_table *core = core_if_loaded();
@@ -95,6 +101,13 @@ void core_inherit(const gpupolicy_adapter_deed *deeds, size_t count) {
   pthread_mutex_init(&parents->raising_heir, NULL);
 }
 
+static void publish(const core_table *table) {
+  if (!atomic_exchange(&loaded_core, table)) {
+    atexit(finish_at_exit);
+    at_quick_exit(finish_at_quick_exit);
+  }
+}
+
 static gpupolicy_status attach(void *library, const core_table **core) {
   if (!recognize(library)) {
     return fail(GPUPOLICY_ERROR_LIBRARY,
@@ -111,12 +124,15 @@ static gpupolicy_status attach(void *library, const core_table **core) {
   }
   gpupolicy_status status = start_core(table);
   if (status != GPUPOLICY_OK) return status;
-  if (!atomic_exchange(&loaded_core, table)) {
-    atexit(finish_at_exit);
-    at_quick_exit(finish_at_quick_exit);
-  }
+  publish(table);
   *core = table;
   return GPUPOLICY_OK;
+}
+
+void core_adopt(const core_table *table) {
+  if (!table || core_if_loaded() || !recognize(find_loaded())) return;
+  watch_forks();
+  publish(table);
 }
 
 typedef struct {
@@ -134,10 +150,8 @@ static void load(void *data) {
 
 /* It takes no lock and uses no thread of its own: dlopen has a lock, and may be calling from a constructor. */
 gpupolicy_status core_load_slowly(const core_table **core) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
   if (in_forked_child()) return fail_forked();
-  pthread_once(&once, watch_forks);
-  started = true;
+  watch_forks();
   loading job = {.core = core};
   spare_stack *stack = map_stack();
   run_on_stack(stack, load, &job);

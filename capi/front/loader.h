@@ -24,6 +24,9 @@ static inline gpupolicy_status core_load(const core_table **core) {
 /* The core if any library of this process has loaded it, or else NULL. */
 const core_table *core_join(void);
 
+/* For a library that learns of the pool as another opens it. */
+void core_adopt(const core_table *table);
+
 /* Whether this is a forked child that can have no pool. */
 bool in_forked_child(void);
 

@@ -93,6 +93,5 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   if (result != CUDA_SUCCESS || !is_device(device) || devices[device].maker) return result;
   devices[device].made_in = getpid();
   devices[device].maker = client_at(CALLER);
-  core_join(); /* one that the program opened by itself is to be finished at _exit too */
   return result;
 }

@@ -185,6 +185,7 @@ void enter_slowly(visitor *self) {
 static bool connect_core(const gate_hooks *hooks) {
   set_up();
   exempt_core(hooks);
+  core_adopt(hooks->core);
   core_hooks = hooks;
   report_contexts(hooks);
   if (!gate_is_wanted()) return false;

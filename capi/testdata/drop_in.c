@@ -51,6 +51,13 @@ CASE(a_block_has_one_id_that_no_other_has) {
   CHECK(ATTRIBUTE(BUFFER_ID, filled(1, 100 * MiB, 0)) != id);
 }
 
+CASE(a_pool_that_an_adapter_opens_after_the_context_is_known_here) {
+  void *ptr;
+  use(0);
+  CHECK(gpupolicy_alloc(&(gpupolicy_request){.struct_size = sizeof(gpupolicy_request), .size = 40 * MiB}, &ptr) == GPUPOLICY_OK);
+  CHECK(ATTRIBUTE(RANGE_SIZE, (CUdeviceptr)ptr + 20 * MiB) == 40 * MiB);
+}
+
 CASE(a_block_on_the_host_is_still_its_cards) {
   CUcontext owner = use(1);
   CUdeviceptr first = filled(1, 200 * MiB, 0), second = filled(1, 200 * MiB, 0);

@@ -52,7 +52,7 @@ IN_DRIVER(count) {
 IN_DRIVER(is_inside) { return gate->traffic().inside; }
 
 static bool connect_gate(void) {
-  static const gate_hooks hooks = {on_arrival, on_interrupt, on_note, on_forget, on_anchor};
+  static const gate_hooks hooks = {on_arrival, on_interrupt, on_note, on_forget, on_anchor, NULL};
   CHECK((gate = dlsym(RTLD_DEFAULT, GATE_TABLE_NAME)));
   if (!inside_driver) inside_driver = count;
   return gate->connect(&hooks);
