@@ -1,4 +1,4 @@
-"""Memory that is shared between processes, under `run` and with `install()`. It needs PyTorch and CuPy."""
+"""Memory that is shared between processes, under `run` and with `install()`. It needs PyTorch, CuPy and Numba."""
 
 import os
 import subprocess
@@ -35,6 +35,10 @@ def test_two_ranks_exchange_weights_while_one_is_offloaded(mode: str, tmp_path: 
 
 def test_cupy_shares_by_the_runtimes_handles() -> None:
     plain(command("run", "handles.py"), PYTHONPATH=PYTHONPATH)
+
+
+def test_numba_shares_an_array() -> None:
+    plain(command("run", "numba_array.py"), PYTHONPATH=PYTHONPATH)
 
 
 @contextmanager

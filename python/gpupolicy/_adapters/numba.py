@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import os
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -62,8 +63,12 @@ def _manager_class(driver: Any) -> Any:
             _capi.check(_capi.library().gpupolicy_adapter_memory_info(self._device, free, total))
             return driver.MemoryInfo(free=free.value, total=total.value)
 
-        def get_ipc_handle(self, memory: object) -> None:
-            raise Error("an array in gpupolicy's pool cannot be shared with another process: copy it to the host")
+        def get_ipc_handle(self, memory: object) -> Any:
+            if not os.environ.get("GPUPOLICY_RUN"):
+                raise Error(
+                    "an array in gpupolicy's pool cannot be shared with another process without `gpupolicy run`"
+                )
+            return driver.GetIpcHandleMixin.get_ipc_handle(self, memory)
 
         @contextlib.contextmanager
         def defer_cleanup(self) -> Iterator[None]:
