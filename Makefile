@@ -21,9 +21,10 @@ test-go:
 	go test ./...
 
 # Compiling a policy takes ten times as long under the race detector, so a plain build fills the cache first.
+# The packages that it leaves out run on one goroutine.
 test-race: build/bin/gpupolicy
 	build/bin/gpupolicy policies >/dev/null
-	go test -race -short ./...
+	go test -race -short $$(go list ./... | grep -Ev '/(examples|policies|workloads)/|/(render|torchmodel|wasmguard|workloads)$$')
 
 lint: lint-go $(LINT_TARGETS)
 

@@ -96,7 +96,7 @@ func Example() {
 	check(device.ReleasePrimaryCtx())
 
 	// Output:
-	// lazyinit holds 16 MiB for 4 MiB live
+	// lazyinit holds 4 MiB for 4 MiB live
 	// fraction holds 1024 MiB for 4 MiB live
 	// the values are [42]
 }

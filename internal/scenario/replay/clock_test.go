@@ -74,6 +74,7 @@ func TestShorterSleepsRunEveryTick(t *testing.T) {
 }
 
 func TestTicksAreExactAgainAfterAnEffect(t *testing.T) {
+	skipLongReplay(t)
 	const due = 100 * time.Hour
 	for name, c := range map[string]struct {
 		answer wire.Adjustment
@@ -103,6 +104,7 @@ func TestTicksAreExactAgainAfterAnEffect(t *testing.T) {
 
 // Each tick gives the same answer, so only the pool's totals show that it has an effect.
 func TestTicksThatKeepReleasingAllRun(t *testing.T) {
+	skipLongReplay(t)
 	const pages = 3 * exactTicks
 	log := &tickLog{answer: func(time.Duration) (wire.Adjustment, error) { return wire.Adjustment{Release: 16 * units.MiB}, nil }}
 	must(Run(t.Context(), scenario(t, "device 256GiB; alloc a 240000MiB; free a; sleep 24h"), Options{Policy: log}))(t)

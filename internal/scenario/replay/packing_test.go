@@ -64,6 +64,7 @@ func TestGradientsLeaveRoomForLargerActivations(t *testing.T) {
 }
 
 func TestStreamsCostLittleMemory(t *testing.T) {
+	skipLongReplay(t)
 	for _, streams := range []int{3, 8, 32, 200} {
 		for seed := range uint64(3) {
 			var p pattern
@@ -102,6 +103,7 @@ func TestAGraphsFreedBlocksServeSlightlyLargerOnes(t *testing.T) {
 }
 
 func TestPhasesOfSmallAndLargeBlocksShareTheirPages(t *testing.T) {
+	skipLongReplay(t)
 	const small, medium, large = "512KiB count=4096", "4MiB count=512", "512MiB count=4"
 	for _, phases := range [][2]string{{small, large}, {large, small}, {medium, large}, {large, medium}, {medium, small}} {
 		for _, pause := range []string{"", "sleep 1s"} {

@@ -176,6 +176,7 @@ func TestAHistoryAddsUp(t *testing.T) {
 }
 
 func TestALongWaitIsCheapAndEndsOnTime(t *testing.T) {
+	skipLongReplay(t)
 	tr := scenario(t, rivals+"process c priority=1; alloc x 3GiB; work 1000h; sleep 10s; process a; work 1s; sleep 1200h")
 	r := run(t, tr, asWritten, Options{})
 	// Exact ticks would be 13 million. The wait ends a second after the work, when that has counted as idle.

@@ -1,12 +1,13 @@
 """A child writes to its parent's Numba array."""
 
 import multiprocessing
+from typing import Any
 
 import numpy as np
 from numba import cuda
 
 
-def fill(handle) -> None:
+def fill(handle: Any) -> None:
     with handle as array:
         array.copy_to_device(np.full(array.shape, 7, array.dtype))
         cuda.synchronize()

@@ -69,7 +69,7 @@ static bool grow(const gp_pool *p, const gp_request *r, gp_growth *growth) {
         gp_log(GP_LEVEL_ERROR, "asked to crash");
         __builtin_trap();
     }
-    *growth = (gp_growth){pool(p), request(r), gp_client_live(p, r->client) + gp_tag_live(p, r->tag), r->evictable};
+    *growth = (gp_growth){.move = pool(p), .create = request(r), .host = gp_client_live(p, r->client) + gp_tag_live(p, r->tag), .refuse = r->evictable};
     return r->size != 0;
 }
 

@@ -83,7 +83,7 @@ impl Probe {
     fn grow(&mut self, p: &Pool, r: &Request) -> Option<Growth> {
         assert!(r.size != 1, "asked to crash");
         let host = p.client_live(&r.client) + p.tag_live(&r.tag);
-        (r.size != 0).then(|| Growth { r#move: pool(p), create: request(r), host, refuse: r.evictable })
+        (r.size != 0).then(|| Growth { r#move: pool(p), create: request(r), host, refuse: r.evictable, ..Growth::default() })
     }
 
     fn evict(&mut self, _: &Pool, e: &Eviction) -> Option<Victims> {
