@@ -245,28 +245,32 @@ func (v *Request) get(in unsafe.Pointer, at uint32) {
 }
 
 type rawGrowth struct {
-	size     uint32
-	pad4     [4]byte
-	Move     uint64
-	Create   uint64
-	Host     uint64
-	Refuse   bool
-	pad33    [7]byte
-	PageSize uint64
-	Wait     time.Duration
+	size       uint32
+	pad4       [4]byte
+	Move       uint64
+	Create     uint64
+	Host       uint64
+	Refuse     bool
+	pad33      [7]byte
+	PageSize   uint64
+	Wait       time.Duration
+	WholePages bool
+	pad57      [7]byte
 }
 
 func (v *Growth) put(out unsafe.Pointer, at uint32) {
 	raw := (*rawGrowth)(unsafe.Add(out, at))
-	raw.size = 56
+	raw.size = 64
 	raw.pad4 = [4]byte{}
 	raw.pad33 = [7]byte{}
+	raw.pad57 = [7]byte{}
 	raw.Move = v.Move
 	raw.Create = v.Create
 	raw.Host = v.Host
 	raw.Refuse = v.Refuse
 	raw.PageSize = v.PageSize
 	raw.Wait = v.Wait
+	raw.WholePages = v.WholePages
 }
 
 type rawEviction struct {
@@ -955,8 +959,8 @@ var revisedGrowth Growth
 
 func reviseGrowth(out unsafe.Pointer) uint32 {
 	raw := (*rawGrowth)(out)
-	if raw.size < 56 {
-		clear(unsafe.Slice((*byte)(out), 56)[raw.size:])
+	if raw.size < 64 {
+		clear(unsafe.Slice((*byte)(out), 64)[raw.size:])
 	}
 	revisedGrowth.Move = raw.Move
 	revisedGrowth.Create = raw.Create
@@ -964,15 +968,17 @@ func reviseGrowth(out unsafe.Pointer) uint32 {
 	revisedGrowth.Refuse = raw.Refuse
 	revisedGrowth.PageSize = raw.PageSize
 	revisedGrowth.Wait = raw.Wait
+	revisedGrowth.WholePages = raw.WholePages
 	revisedGrowth.NoOpinion = false
 	revisers.growth(&pool, &request, &revisedGrowth)
-	raw.size = 56
+	raw.size = 64
 	raw.Move = revisedGrowth.Move
 	raw.Create = revisedGrowth.Create
 	raw.Host = revisedGrowth.Host
 	raw.Refuse = revisedGrowth.Refuse
 	raw.PageSize = revisedGrowth.PageSize
 	raw.Wait = revisedGrowth.Wait
+	raw.WholePages = revisedGrowth.WholePages
 	return decidedUnless(revisedGrowth.NoOpinion)
 }
 

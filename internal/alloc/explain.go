@@ -201,6 +201,9 @@ func (n *note) said() string {
 		l.size("create %s", n.growth.Create)
 		l.size("put %s on the host", n.growth.Host)
 		l.size("use pages of %s at most", n.growth.PageSize)
+		if n.growth.WholePages {
+			l.add("use whole pages")
+		}
 		if n.growth.Wait > 0 {
 			l.add("wait %s at most for busy cache", n.growth.Wait)
 		}

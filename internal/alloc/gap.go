@@ -1,11 +1,20 @@
 package alloc
 
+import "slices"
+
 // A gap is a range of addresses that lacks pages.
 type gap struct {
 	lo, hi Ptr
 }
 
 func (g gap) size() uint64 { return uint64(g.hi - g.lo) }
+
+func sizeOfGaps(gaps []gap) (size uint64) {
+	for _, g := range gaps {
+		size += g.size()
+	}
+	return size
+}
 
 // gapOver widens a part of a hole to what the arena's smallest pages can cover.
 func (a *arena) gapOver(lo, hi Ptr) gap {
@@ -32,6 +41,21 @@ func (s *spot) gaps() (list []gap) {
 		list = append(list, g)
 	})
 	return list
+}
+
+// wholeGaps is gaps with the last one widened to whole large pages, or nil if the addresses after the spot are taken.
+func (s *spot) wholeGaps() []gap {
+	a := s.region.arena
+	var last *span
+	s.each(func(under *span) { last = under })
+	if !a.ownEdges || last.kind != holeSpan {
+		return nil
+	}
+	whole := a.gapOver(max(last.addr, s.lo), s.hi)
+	if whole.hi = whole.lo + Ptr(large.roundUp(whole.size())); whole.hi > last.end() {
+		return nil
+	}
+	return append(slices.DeleteFunc(s.gaps(), func(g gap) bool { return g.lo >= whole.lo }), whole)
 }
 
 // cutGaps divides gaps after size bytes.
@@ -62,13 +86,6 @@ type layout struct {
 type tile struct {
 	at    Ptr
 	class sizeClass
-}
-
-func (l *layout) lacking() (size uint64) {
-	for _, g := range l.gaps {
-		size += g.size()
-	}
-	return size
 }
 
 // snuggest is the smallest gap that holds a page, or nil.

@@ -53,6 +53,10 @@ func newShakenProgram(t tester, seed uint64) *shakenProgram {
 		}
 		return nil
 	}
+	policy.grow = func(_ *wire.Pool, r *wire.Request, out *wire.Growth) error {
+		out.Move, out.WholePages = r.Missing, random.IntN(2) == 0
+		return nil
+	}
 	inSteps := policy.retry
 	policy.retry = func(p *wire.Pool, s *wire.Shortage, out *wire.Recovery) error {
 		out.LargePages = random.IntN(2) == 0

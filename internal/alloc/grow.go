@@ -1,7 +1,9 @@
 package alloc
 
 import (
+	"cmp"
 	"context"
+	"errors"
 
 	"github.com/gpupolicy/gpupolicy/internal/sandbox/wire"
 )
@@ -101,13 +103,37 @@ func (p *pool) grow(ctx context.Context, r *request, at spot, growth wire.Growth
 		}
 	}
 	deviceGaps, hostGaps := cutGaps(at.gaps(), at.missing-onHost)
+	var whole []gap
+	if !host {
+		whole = p.wholeGaps(r, &at, growth)
+	}
+	if whole != nil {
+		if deviceGaps = whole; growth.Move > 0 {
+			growth.Move = min(growth.Move, at.missing) + sizeOfGaps(whole) - at.missing
+		}
+	}
 	device := p.supply(r, &at, OnDevice, deviceGaps, growth)
 	if busy := device.busyMisfit; busy != nil && growth.Wait > 0 && p.mayWaitToTrade(r) {
 		p.advisor.conclude(device.noted, "")
 		return nil, p.waitToTrade(ctx, r, *busy, growth.Wait)
 	}
 	r.ahead = above(growth.Create, device.create.bytes())
-	return p.build(ctx, r, at, device, p.supply(r, &at, OnHost, hostGaps, wire.Growth{}))
+	s, err := p.build(ctx, r, at, device, p.supply(r, &at, OnHost, hostGaps, wire.Growth{}))
+	if lacks := (*shortfall)(nil); whole != nil && errors.As(err, &lacks) {
+		r.cutToBlock, err = true, errStartOver // no request is refused for bytes that it does not need
+	}
+	return s, err
+}
+
+// wholeGaps is what a spot lacks as far as the end of a large page, or nil where the block is to get pages cut to it.
+func (p *pool) wholeGaps(r *request, at *spot, growth wire.Growth) []gap {
+	if !growth.WholePages || r.cutToBlock || cmp.Or(growth.PageSize, largePage) < largePage {
+		return nil
+	}
+	if gaps := at.wholeGaps(); sizeOfGaps(gaps)+at.cachedUnder(OnDevice) <= p.obtainable(OnDevice) {
+		return gaps
+	}
+	return nil
 }
 
 func (p *pool) backOnHost(ctx context.Context, r *request) (*span, error) {

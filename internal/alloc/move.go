@@ -88,6 +88,7 @@ func (p *pool) carryOut(what move) (moved uint64, err error) {
 	p.census.noteMove(&p.mover)
 	ready, err := p.findSuccessors(what)
 	err = errors.Join(err, p.copyAndSwitch(ready, what))
+	p.reapInTurns()
 	for i := range p.mover.transfers {
 		t := &p.mover.transfers[i]
 		if sl := t.entry(); sl.page == t.to {
@@ -161,6 +162,7 @@ func (p *pool) pagesFor(what move, wanted pageTally) (pages pageStack, err error
 }
 
 // takeIdle takes the cached pages that no work touches and that choose accepts, while more are wanted.
+// Their old addresses stay mapped until the caller reaps.
 func (p *pool) takeIdle(where Location, wantsMore func() bool, choose func(sizeClass) bool) []*page {
 	pages := p.pages.takeChosenSpare(where, choose)
 	if !wantsMore() {
@@ -173,7 +175,6 @@ func (p *pool) takeIdle(where Location, wantsMore func() bool, choose func(sizeC
 			pages = p.ranges.detach(pages, r.appendChosen(nil, choose)...)
 		}
 	}
-	p.reapInTurns()
 	return pages
 }
 
@@ -231,6 +232,9 @@ func (p *pool) copyAndSwitch(ready []*transfer, what move) error {
 				next.entry().state = copying
 				p.outside(func() { copyErr = p.mover.startCopy(next) })
 			}
+		}
+		if what.to == OnDevice {
+			p.ranges.reapAtMost(1) // a successor's old address: on the way back, the copies leave time for it
 		}
 		if t.copied != 0 {
 			if err := p.awaitCopy(t); err != nil {
@@ -290,7 +294,14 @@ func (p *pool) reapInTurns() {
 // without the lock. The caller has the turn, so a request that needs the room waits for it.
 func (p *pool) releaseInTurns(where Location, keep uint64) {
 	what := release{size: above(p.pages.counts[where].kept(), keep)}
-	p.releaseUnlocked(p.takeIdle(where, what.wantsMore, what.takes))
+	p.releaseIdle(where, what.wantsMore, what.takes)
+}
+
+// releaseIdle gives back the pages that takeIdle finds.
+func (p *pool) releaseIdle(where Location, wantsMore func() bool, choose func(sizeClass) bool) {
+	pages := p.takeIdle(where, wantsMore, choose)
+	p.reapInTurns()
+	p.releaseUnlocked(pages)
 }
 
 // releaseUnlocked gives back pages that the caller has taken, and lets go of the lock for each.

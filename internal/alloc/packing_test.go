@@ -21,13 +21,65 @@ func growing(growth wire.Growth) *script {
 func TestNewPagesAreCutToTheBlock(t *testing.T) {
 	for pageSize, want := range map[uint64]string{0: "[16 16 6 2]", 13 * MiB: "[12 12 12 2 2]", GiB: "[16 16 6 2]"} {
 		r := newRig(t, gibCard, alloc.Options{Policy: growing(wire.Growth{PageSize: pageSize})})
-		b := r.bytes(39 * MiB)
-		var sizes []uint64
-		for _, piece := range r.gpu.Backing(b.Ptr, 40*MiB) {
-			sizes = append(sizes, piece.Size/MiB)
-		}
-		equal(t, "the pages", fmt.Sprint(sizes), want)
+		equal(t, "the pages", r.pagesFrom(r.bytes(39*MiB).Ptr), want)
 	}
+}
+
+// pagesFrom lists in MiB all that the pool holds, which must lie in a row.
+func (r *rig) pagesFrom(first alloc.Ptr) string {
+	var sizes []uint64
+	for _, piece := range r.gpu.Backing(first, r.stats().Held) {
+		sizes = append(sizes, piece.Size/MiB)
+	}
+	return fmt.Sprint(sizes)
+}
+
+func TestBlocksMayShareWholePages(t *testing.T) {
+	r := newRig(t, gibCard, alloc.Options{Policy: growing(wire.Growth{WholePages: true})})
+	first := r.bytes(39 * MiB)
+	equal(t, "the first block's pages", r.pagesFrom(first.Ptr), "[16 16 16]")
+	r.bytes(21 * MiB)
+	equal(t, "both blocks' pages", r.pagesFrom(first.Ptr), "[16 16 16 16]")
+	r.bytes(MiB)
+	equal(t, "held with a small block too", r.stats().Held, 66*MiB)
+}
+
+func TestWholePagesGiveWay(t *testing.T) {
+	for name, c := range map[string]struct {
+		pageSize, limit uint64
+		fault           func(simgpu.Call) error
+		want            string
+	}{
+		"to a smaller page size": {pageSize: 12 * MiB, want: "[12 12 12 2 2]"},
+		"to a limit":             {limit: 46 * MiB, want: "[16 16 6 2]"},
+		"to a driver that has less than it says": {want: "[16 16 6 2]", fault: func() func(simgpu.Call) error {
+			third := simgpu.FailNth(3, simgpu.CreatePage)
+			return func(call simgpu.Call) error {
+				if third(call) != nil {
+					return alloc.ErrDriverFull
+				}
+				return nil
+			}
+		}()},
+	} {
+		t.Run(name, func(t *testing.T) {
+			policy := always(wire.Recovery{Action: wire.Fail})
+			policy.grow = growing(wire.Growth{WholePages: true, PageSize: c.pageSize}).grow
+			r := newRig(t, gibCard, alloc.Options{Policy: policy, Limit: alloc.Limit{Bytes: c.limit}})
+			r.gpu.Inject(c.fault)
+			equal(t, "the pages", r.pagesFrom(r.bytes(39*MiB).Ptr), c.want)
+		})
+	}
+}
+
+func TestAWholePageStopsShortOfTheNextBlock(t *testing.T) {
+	r := newRig(t, gibCard, alloc.Options{})
+	first, second := r.bytes(40*MiB), r.bytes(40*MiB)
+	r.must(r.Free(first, 0))
+	r.must(r.Trim(background, 0))
+	r.must(r.Swap(background, growing(wire.Growth{WholePages: true})))
+	equal(t, "the address", r.bytes(39*MiB).Ptr, second.Ptr-40*MiB)
+	equal(t, "the pages", r.pagesFrom(first.Ptr), "[16 16 6 2 16 16 8]")
 }
 
 func TestAPlanSaysWhichBlocksKeepTogether(t *testing.T) {

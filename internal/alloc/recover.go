@@ -32,6 +32,7 @@ type request struct {
 	startsOver       int
 	intoMargin       bool
 	waitedToTrade    bool
+	cutToBlock       bool  // whole pages were tried, and did not fit
 	noted            *note // of the grow that served it
 
 	reclaims     int // of host cache, from the other pools

@@ -31,7 +31,7 @@ type supply struct {
 func (p *pool) supply(r *request, at *spot, where Location, gaps []gap, growth wire.Growth) supply {
 	// Host pages are dear to make, and a refused request needs no more than room.
 	s := supply{where: where, layout: layout{arena: r.arena, gaps: gaps}, optional: where == OnDevice && !r.useCache}
-	wanted := s.lacking()
+	wanted := sizeOfGaps(gaps)
 	if s.optional {
 		wanted, s.slight = min(wanted, growth.Move), slightPage
 	} else if where == OnDevice && r.largePages {

@@ -40,6 +40,7 @@ func erratic(seed uint64) *script {
 		grow: func(_ *wire.Pool, _ *wire.Request, out *wire.Growth) error {
 			*out = wire.Growth{Move: amount(), Create: amount(), Host: amount(), Refuse: random.IntN(20) == 0}
 			out.PageSize, out.Wait = amount()%(20*MiB), time.Duration(random.IntN(3))*time.Millisecond
+			out.WholePages = random.IntN(2) == 0
 			return fault()
 		},
 		evict: func(_ *wire.Pool, e *wire.Eviction, out *wire.Victims) error {

@@ -2,6 +2,8 @@
 package main
 
 import (
+	"time"
+
 	"github.com/gpupolicy/gpupolicy/policies/internal/ondemand"
 	"github.com/gpupolicy/gpupolicy/policies/internal/patience"
 	"github.com/gpupolicy/gpupolicy/sdk"
@@ -19,7 +21,7 @@ func init() {
 		Name:     "spill",
 		Help:     "eviction: as lazyinit, but goes to the host instead of failing, and comes back when there is room",
 		Reserve:  reserve,
-		Grow:     ondemand.Grow,
+		Grow:     grow,
 		Evict:    evict,
 		OOMRetry: oomRetry,
 		Tick:     tick,
@@ -41,6 +43,16 @@ func reserve(p *sdk.Pool) sdk.Plan {
 		plan.HostCeiling = max(1, maxHost.Get()) // zero would mean no ceiling
 	}
 	return plan
+}
+
+// evictedAt is when a request last had data leave for it.
+var evictedAt time.Duration
+
+// grow keeps to few, large pages while every step spills, since the driver's cost of a move is by the page.
+func grow(p *sdk.Pool, r *sdk.Request) sdk.Growth {
+	growth := ondemand.Grow(p, r)
+	growth.WholePages = cycles(p) && evictedAt != 0 && p.Now-evictedAt < longestStep
+	return growth
 }
 
 func evict(p *sdk.Pool, e *sdk.Eviction) sdk.Victims {
@@ -84,6 +96,7 @@ func oomRetry(p *sdk.Pool, s *sdk.Shortage) sdk.Recovery {
 	if p.HostTotal > 0 && !s.TriedHost && s.Cause != sdk.CauseRule && s.Cause != sdk.CauseRefused {
 		// When the host cannot take the excess, moving data would only slow down a request that fails.
 		if s.Evictable > 0 && !s.TriedEvict && s.Short <= s.HostRoom {
+			evictedAt = max(p.Now, 1)
 			return sdk.Recovery{Action: sdk.Evict, Bytes: evictionSize(p, s), RestoreBelow: habit.evicting(p, s), LargePages: cycles(p)}
 		}
 		return sdk.Recovery{Action: sdk.UseHost}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"math/bits"
-	"slices"
 	"time"
 
 	"github.com/gpupolicy/gpupolicy/policies/internal/ondemand"
@@ -95,13 +94,13 @@ func loadedLater(other, wanted *sdk.Candidate) bool {
 var unwinding unwindings
 
 type unwindings struct {
-	seen     bool // within unwindingMemory
+	seen     bool // within longestStep
 	at       time.Duration
 	lastBorn uint64 // of the fresh block that was wanted last
 }
 
-// unwindingMemory is longer than most training steps.
-const unwindingMemory = time.Minute
+// longestStep is longer than most training steps.
+const longestStep = time.Minute
 
 func (u *unwindings) observe(p *sdk.Pool, wanted *sdk.Candidate, trough bool) {
 	if fresh(wanted) {
@@ -110,7 +109,7 @@ func (u *unwindings) observe(p *sdk.Pool, wanted *sdk.Candidate, trough bool) {
 		}
 		u.lastBorn = wanted.Born
 	}
-	u.seen = u.seen && p.Now-u.at < unwindingMemory
+	u.seen = u.seen && p.Now-u.at < longestStep
 }
 
 var chosen, others, found []uint32 // reused, so that an answer makes no garbage
@@ -162,24 +161,21 @@ func fetch(p *sdk.Pool, e *sdk.Eviction) sdk.Victims {
 	return sdk.Victims{Order: chosen}
 }
 
+var few sdk.Eviction
+
 // those is Eviction.Sorted for the few among a whole pool's candidates. The next call overwrites the result.
 func those(e *sdk.Eviction, suits func(*sdk.Candidate) bool, before func(a, b *sdk.Candidate) bool) []uint32 {
-	found = found[:0]
+	found, few.Candidates = found[:0], few.Candidates[:0]
 	for i := range e.Candidates {
-		if suits(&e.Candidates[i]) {
-			found = append(found, uint32(i))
+		if c := &e.Candidates[i]; suits(c) {
+			found, few.Candidates = append(found, uint32(i)), append(few.Candidates, *c)
 		}
 	}
-	slices.SortFunc(found, func(i, j uint32) int {
-		switch a, b := &e.Candidates[i], &e.Candidates[j]; {
-		case before(a, b):
-			return -1
-		case before(b, a):
-			return 1
-		}
-		return int(i) - int(j)
-	})
-	return found
+	order := few.Sorted(before).Order
+	for n, i := range order {
+		order[n] = found[i]
+	}
+	return order
 }
 
 func leavesBefore(a, b, wanted *sdk.Candidate) bool {

@@ -27,3 +27,21 @@ func TestTheNewestMakesWayOnlyOnAFirstPassOverAModel(t *testing.T) {
 		t.Error("a model that is loaded later is still taken for a backward pass")
 	}
 }
+
+func TestPagesAreWholeOnlyWhileEveryStepSpills(t *testing.T) {
+	evictedAt = 0
+	t.Cleanup(func() { evictedAt = 0 })
+	pool := sdk.Pool{Now: time.Second, Limit: 8 * sdk.GiB, HostTotal: 64 * sdk.GiB, Host: sdk.GiB, Evicted: 4 * sdk.GiB}
+	whole := func(p sdk.Pool) bool {
+		return grow(&p, &sdk.Request{Size: 20 * sdk.MiB, Missing: 20 * sdk.MiB, PageSize: 2 * sdk.MiB}).WholePages
+	}
+	if whole(pool) {
+		t.Error("they are whole in a job that has only given way to others")
+	}
+	oomRetry(&pool, &sdk.Shortage{Cause: sdk.CauseLimit, TriedCache: true, Short: sdk.MiB, Evictable: sdk.GiB, HostRoom: sdk.GiB})
+	once, later := pool, pool
+	once.Evicted, later.Now = pool.Host, 2*time.Minute
+	if !whole(pool) || whole(once) || whole(later) {
+		t.Errorf("in a job that spills at every step: %t; that has spilled once: %t; that has stopped: %t", whole(pool), whole(once), whole(later))
+	}
+}

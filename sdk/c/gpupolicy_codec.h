@@ -129,7 +129,7 @@ static void get_request(const uint8_t *in, uint32_t at, gp_request *v) {
 }
 
 static void get_growth(const uint8_t *in, uint32_t at, gp_growth *v) {
-    uint8_t whole[56];
+    uint8_t whole[64];
     const uint8_t *b = open_question(in + at, whole, sizeof whole);
     v->move = get_u64(b + 8);
     v->create = get_u64(b + 16);
@@ -137,16 +137,18 @@ static void get_growth(const uint8_t *in, uint32_t at, gp_growth *v) {
     v->refuse = get_bool(b + 32);
     v->page_size = get_u64(b + 40);
     v->wait = get_i64(b + 48);
+    v->whole_pages = get_bool(b + 56);
 }
 
 static void put_growth(uint8_t *out, uint32_t at, const gp_growth *v) {
-    uint8_t *b = open_reply(out, at, 56);
+    uint8_t *b = open_reply(out, at, 64);
     put_u64(b + 8, v->move);
     put_u64(b + 16, v->create);
     put_u64(b + 24, v->host);
     put_bool(b + 32, v->refuse);
     put_u64(b + 40, v->page_size);
     put_i64(b + 48, v->wait);
+    put_bool(b + 56, v->whole_pages);
 }
 
 static void get_candidate(const uint8_t *in, uint32_t at, gp_candidate *v) {

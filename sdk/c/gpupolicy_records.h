@@ -329,6 +329,9 @@ typedef struct {
     uint64_t page_size;
     // `wait` is how long the request may wait, 1 s at the most, for queued work on cache that it would trade. Without it, that cache stays.
     gp_duration wait;
+    // `whole_pages` ends a block of over 1 MiB on a page of 16 MiB, if room and `page_size` allow, and leaves the rest to the next block.
+    // That holds more than pages cut to the block do, and makes fewer to move.
+    bool whole_pages;
 } gp_growth;
 
 // `gp_candidate` is a run of pages that evict may choose.

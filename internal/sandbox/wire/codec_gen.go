@@ -13,7 +13,7 @@ const (
 	planBytes         = 88
 	ruleBytes         = 48
 	requestBytes      = 72
-	growthBytes       = 56
+	growthBytes       = 64
 	evictionBytes     = 40
 	candidateBytes    = 112
 	victimsBytes      = 24
@@ -178,6 +178,9 @@ func InheritGrowth(out []byte, v, base *Growth) {
 	}
 	if size <= 48 {
 		v.Wait = base.Wait
+	}
+	if size <= 56 {
+		v.WholePages = base.WholePages
 	}
 }
 
@@ -494,6 +497,7 @@ func (v *Growth) put(w *writer, at int) {
 	b[32] = flag(v.Refuse)
 	le.PutUint64(b[40:], v.PageSize)
 	le.PutUint64(b[48:], uint64(v.Wait))
+	b[56] = flag(v.WholePages)
 }
 
 func (v *Growth) get(r *reader, at, room int) {
@@ -505,6 +509,7 @@ func (v *Growth) get(r *reader, at, room int) {
 	v.Refuse = b[32] != 0
 	v.PageSize = le.Uint64(b[40:])
 	v.Wait = time.Duration(le.Uint64(b[48:]))
+	v.WholePages = b[56] != 0
 }
 
 func (v *Eviction) put(w *writer, at int) {

@@ -26,10 +26,10 @@ func TestShorterAndLongerRepliesAreRead(t *testing.T) {
 		8:   {},
 		16:  {Move: 1},
 		40:  {Move: 1, Create: 2, Host: 3, Refuse: true},
-		512: {Move: 1, Create: 2, Host: 3, Refuse: true, PageSize: 4, Wait: 5},
+		512: {Move: 1, Create: 2, Host: 3, Refuse: true, PageSize: 4, Wait: 5, WholePages: true},
 	} {
 		got := Growth{Move: 9, Create: 9, Host: 9}
-		if err := DecodeGrowth(reply(size, 0, 1, 0, 2, 0, 3, 0, 1, 0, 4, 0, 5, 0, 7, 7), &got); err != nil || got != want {
+		if err := DecodeGrowth(reply(size, 0, 1, 0, 2, 0, 3, 0, 1, 0, 4, 0, 5, 0, 1, 0, 7, 7), &got); err != nil || got != want {
 			t.Errorf("size %d: got %+v, %v; want %+v", size, got, err, want)
 		}
 	}

@@ -196,6 +196,9 @@ type Growth struct {
 	PageSize uint64
 	// Wait is how long the request may wait, 1 s at the most, for queued work on cache that it would trade. Without it, that cache stays.
 	Wait time.Duration
+	// WholePages ends a block of over 1 MiB on a page of 16 MiB, if room and PageSize allow, and leaves the rest to the next block.
+	// That holds more than pages cut to the block do, and makes fewer to move.
+	WholePages bool
 }
 
 // Eviction is the question of evict: which pages should go, or come back.

@@ -521,22 +521,26 @@ pub struct Growth {
     pub page_size: u64,
     /// `wait` is how long the request may wait, 1 s at the most, for queued work on cache that it would trade. Without it, that cache stays.
     pub wait: Duration,
+    /// `whole_pages` ends a block of over 1 MiB on a page of 16 MiB, if room and `page_size` allow, and leaves the rest to the next block.
+    /// That holds more than pages cut to the block do, and makes fewer to move.
+    pub whole_pages: bool,
 }
 
 impl Question for Growth {
     fn get(&mut self, area: &[u8], at: usize) {
-        let fields = Fields::<56>::read(area, at);
+        let fields = Fields::<64>::read(area, at);
         self.r#move = fields.u64(8);
         self.create = fields.u64(16);
         self.host = fields.u64(24);
         self.refuse = fields.bool(32);
         self.page_size = fields.u64(40);
         self.wait = fields.duration(48);
+        self.whole_pages = fields.bool(56);
     }
 }
 
 impl Reply for Growth {
-    const SIZE: usize = 56;
+    const SIZE: usize = 64;
 
     fn put(&self, slot: &mut Slot) {
         slot.u64(8, self.r#move);
@@ -545,6 +549,7 @@ impl Reply for Growth {
         slot.bool(32, self.refuse);
         slot.u64(40, self.page_size);
         slot.duration(48, self.wait);
+        slot.bool(56, self.whole_pages);
     }
 }
 
