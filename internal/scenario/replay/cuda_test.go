@@ -17,19 +17,40 @@ func verified(options Options) Options {
 	return options
 }
 
-// wantAsSimulated replays on the driver that the process has, and holds the result to the simulator's and to NVML's.
-func wantAsSimulated(t *testing.T, tr *trace.Trace, choice trace.Choice, options Options) {
+func near(bytes, other uint64) bool { return math.Abs(over(bytes, other)-1) <= 0.01 }
+
+// wantVerified replays on the driver that the process has, checks every block, and holds the result to NVML's.
+func wantVerified(t *testing.T, tr *trace.Trace, choice trace.Choice, options Options) *Result {
 	t.Helper()
 	real := run(t, tr, choice, verified(options))
+	t.Logf("held %d, NVML %+v, host %d, driver %.3f s", real.PeakHeld, real.NVML, real.PeakHost, real.DriverSeconds)
+	if real.Failed > 0 || real.Verified != real.Allocations || real.Modelled {
+		t.Errorf("on the card: %+v", real)
+	}
+	if real.NVML == nil || !near(real.NVML.Held, real.PeakHeld) {
+		t.Errorf("held %d, but NVML says %+v", real.PeakHeld, real.NVML)
+	}
+	return real
+}
+
+// wantAsSimulated holds a verified replay to the simulator's too.
+func wantAsSimulated(t *testing.T, tr *trace.Trace, choice trace.Choice, options Options) {
+	t.Helper()
+	real := wantVerified(t, tr, choice, options)
 	options.Capacity = real.Total
 	modelled := run(t, tr, choice, options)
-	t.Logf("held %d, simulated %d, NVML %+v, host %d, driver %.3f s", real.PeakHeld, modelled.PeakHeld, real.NVML, real.PeakHost, real.DriverSeconds)
-	near := func(bytes uint64) bool { return math.Abs(over(bytes, real.PeakHeld)-1) <= 0.01 }
-	if real.Failed > 0 || real.Verified != real.Allocations || real.Modelled || !near(modelled.PeakHeld) {
+	if t.Logf("simulated %d", modelled.PeakHeld); !near(modelled.PeakHeld, real.PeakHeld) {
 		t.Errorf("on the card: %+v\nsimulated: %+v", real, modelled)
 	}
-	if real.NVML == nil || !near(real.NVML.Held) {
-		t.Errorf("held %d, but NVML says %+v", real.PeakHeld, real.NVML)
+}
+
+// wantSameAsSimulated queues no kernels, so that the driver and the simulator have just the same to do.
+func wantSameAsSimulated(t *testing.T, tr *trace.Trace) {
+	t.Helper()
+	real := run(t, tr, lazyinit, Options{CUDA: new(int)})
+	modelled := run(t, tr, lazyinit, Options{Capacity: real.Total})
+	if real.PeakHeld != modelled.PeakHeld || real.PageMoves != modelled.PageMoves || real.Modelled {
+		t.Errorf("on the card: %+v\nsimulated: %+v", real, modelled)
 	}
 }
 
@@ -68,7 +89,17 @@ func TestRecordedJobsOnARealCard(t *testing.T) {
 		t.Skip("needs a card, and GPUPOLICY_TEST_GPU=1")
 	}
 	eachJob(t, func(t *testing.T, name string, tr *trace.Trace) {
-		t.Run("lazyinit", func(t *testing.T) { wantAsSimulated(t, tr, lazyinit, Options{}) })
+		t.Run("no kernels", func(t *testing.T) { wantSameAsSimulated(t, tr) })
+		t.Run("lazyinit", func(t *testing.T) {
+			if name != "prefetch_streams" {
+				wantAsSimulated(t, tr, lazyinit, Options{})
+				return
+			}
+			// Verifying keeps its side streams' cache busy, as it never is on the simulator, and lazyinit holds new pages beside busy ones.
+			if real := wantVerified(t, tr, lazyinit, Options{}); over(real.PeakHeld, real.PeakLive) > jobs[name] {
+				t.Errorf("held too much: %+v", real)
+			}
+		})
 		if name == "llama_lora" {
 			t.Run("fraction", func(t *testing.T) { wantAsSimulated(t, tr, fraction, Options{}) })
 		}
