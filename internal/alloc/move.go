@@ -151,6 +151,7 @@ func (p *pool) findSuccessors(what move) (ready []*transfer, err error) {
 
 // pagesFor gets as many of the wanted pages as it can: idle cache, and then new ones.
 func (p *pool) pagesFor(what move, wanted pageTally) (pages pageStack, err error) {
+	p.reapInTurns() // pages that have drained leave room
 	pages.push(p.takeIdle(what.to, func() bool { return wanted != pageTally{} }, wanted.take)...)
 	what.heldBefore = p.pages.counts[what.to].held
 	for _, class := range sizeClasses {
@@ -191,8 +192,10 @@ func (p *pool) createForMove(list []*page, what move, class sizeClass, count int
 	if what.forPause {
 		hostCap, room = p.budget.mostPinned(), func() int64 { return int64(p.budget.hostSpareInTrade(heldBefore)) }
 	}
-	if lacking := int64(class.times(count)) - room(); lacking > 0 && !what.noTrade && p.pages.counts[where].cached > 0 {
-		p.releaseCache(release{where: where, size: uint64(lacking), keeps: func(c sizeClass) bool { return c == class }, atLeast: true, forced: true})
+	lacking := func() uint64 { return uint64(max(int64(class.times(count))-room(), 0)) }
+	if lacking() > 0 && !what.noTrade && p.pages.counts[where].cached > 0 {
+		p.reapInTurns() // or the release would unmap all that takeIdle took in one hold of the lock
+		p.releaseCache(release{where: where, size: lacking(), keeps: func(c sizeClass) bool { return c == class }, atLeast: true, forced: true})
 	}
 	left := min(count, class.within(uint64(max(room(), 0))))
 	if !p.pages.promise(where, class, left, hostCap) {
@@ -297,7 +300,7 @@ func (p *pool) releaseInTurns(where Location, keep uint64) {
 	p.releaseIdle(where, what.wantsMore, what.takes)
 }
 
-// releaseIdle gives back the pages that takeIdle finds.
+// releaseIdle gives back the pages that takeIdle finds, and may let go of the lock.
 func (p *pool) releaseIdle(where Location, wantsMore func() bool, choose func(sizeClass) bool) {
 	pages := p.takeIdle(where, wantsMore, choose)
 	p.reapInTurns()

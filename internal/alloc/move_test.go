@@ -265,3 +265,18 @@ func TestDataStartsBackBeforeTheCacheThatTakesItIsUnmapped(t *testing.T) {
 	equal(t, "unmappings: one of each host page, and one of its successor", len(calls), 3*12)
 	equal(t, "the part on the host", r.onHost(b), 0)
 }
+
+func TestAMoveGetsTheRoomOfPagesThatHaveJustDrained(t *testing.T) {
+	r := newRig(t, simgpu.Card{Total: GiB, HostMemory: GiB}, alloc.Options{Policy: spilling(), Limit: alloc.Limit{Bytes: 256 * MiB}})
+	r.must(r.KeepStream(0, 1))
+	b := r.alloc(alloc.Request{Size: 192 * MiB, Evictable: true, Stream: 1})
+	busy := r.alloc(alloc.Request{Size: 256 * MiB, Stream: 1})
+	r.must(r.Pin(background, b))
+	r.gpu.Work(1, busy.Ptr, busy.Size, time.Millisecond)
+	r.must(r.Free(busy, 1))
+	r.must(r.Unpin(b, 1))
+	r.must(r.SetLimit(0, alloc.Limit{Bytes: 2 * MiB})) // the busy cache starts to drain
+	r.must(r.SetLimit(0, alloc.Limit{Bytes: 256 * MiB}))
+	r.must(r.Pin(background, b))
+	equal(t, "the part on the host", r.onHost(b), 0)
+}
