@@ -31,6 +31,8 @@ type device struct {
 	life   sync.RWMutex
 	closed bool
 
+	mapping sync.Mutex // see inTurn
+
 	mu         sync.Mutex          // guards all below
 	peers      []*cudriver.Device  // only appended to
 	users      []cudriver.Location // this card and its peers; only appended to

@@ -13,7 +13,7 @@ var _ gpu.Sharer = (*device)(nil)
 func (d *device) CanExport() bool { return d.card.Exportable() }
 
 func (d *device) ExportPage(page engine.Page) (descriptor int, err error) {
-	err = d.timed(func() (err error) {
+	err = d.inTurn(func() (err error) {
 		descriptor, err = d.context.ExportPage(uint64(page))
 		return err
 	})

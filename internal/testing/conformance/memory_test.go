@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"regexp"
+	"sync"
 	"testing"
 
 	"github.com/gpupolicy/gpupolicy/engine"
@@ -141,6 +142,29 @@ func TestAPageUnderTwoAddressesIsOnePage(t *testing.T) {
 		r.wait(0)
 		r.settle()
 	})
+}
+
+func TestThreadsMayMapAndUnmapOnePageAtOnce(t *testing.T) {
+	r := bindingRig(t)
+	if fake := useDriver(t); fake != nil {
+		fake.Set("mappings_clash", 1)
+	}
+	const threads, rounds = 4, 2000
+	base, page := r.reserve(threads*small), r.page(small, engine.OnDevice)
+	var errs [threads]error
+	var group sync.WaitGroup
+	for i := range threads {
+		group.Go(func() {
+			at := base + engine.Ptr(i)*small
+			for n := 0; n < rounds && errs[i] == nil; n++ {
+				if errs[i] = r.dev.Map(at, small, page); errs[i] == nil {
+					errs[i] = errors.Join(r.dev.SetAccess(at, small), r.dev.Unmap(at, small))
+				}
+			}
+		})
+	}
+	group.Wait()
+	must(t, errors.Join(errs[:]...))
 }
 
 func TestDataMovesToTheHostAndBackUnderOneAddress(t *testing.T) {

@@ -105,6 +105,7 @@ struct settings {
 	uint64_t loaded; // what a process with a context has beyond it, as for kernels
 	uint64_t no_vmm, no_host_pages, no_peers;
 	uint64_t rdma, no_numa, mig, no_export;
+	uint64_t mappings_clash; // cuMemMap fails while another thread maps or unmaps
 };
 extern struct settings settings;
 

@@ -215,8 +215,18 @@ API(cuMemGetAllocationPropertiesFromHandle, CUmemAllocationProp *properties, uin
 	return OK;
 }
 
+// The threads in cuMemMap or cuMemUnmap, with those that wait for the lock.
+static _Atomic int mappers;
+static void stop_mapping(int *unused) {
+	(void)unused;
+	mappers--;
+}
+#define COUNT_MAPPER int mapper __attribute__((cleanup(stop_mapping))) = ++mappers
+
 API(cuMemMap, CUdeviceptr at, size_t size, size_t offset, uint64_t handle, unsigned long long flags) {
+	COUNT_MAPPER;
 	ENTER(cuMemMap, NEEDS_INIT);
+	if (settings.mappings_clash && mappers > 1) return UNKNOWN;
 	struct page *page = page_of(handle);
 	struct range *reservation = range_find(&reservations, at, 1);
 	if (!page || !reservation || at % GRANULE != 0 || flags != 0) return INVALID_VALUE;
@@ -264,6 +274,7 @@ API(cuMemGetAccess, unsigned long long *flags, const CUmemLocation *user, CUdevi
 
 // Like the real one it does not wait: work still queued on the range will fault.
 API(cuMemUnmap, CUdeviceptr at, size_t size) {
+	COUNT_MAPPER;
 	ENTER(cuMemUnmap, NEEDS_INIT);
 	if (!wholly_mapped(at, size)) return INVALID_VALUE;
 	if (mmap((void *)at, size, PROT_NONE, UNBACKED | MAP_FIXED, -1, 0) == MAP_FAILED) return OUT_OF_MEMORY;
