@@ -17,15 +17,9 @@ import (
 	"github.com/gpupolicy/gpupolicy/internal/testing/wasmtest"
 )
 
-var extensionProbes = []testGuest{
-	{name: "go", module: built("extension/go")},
-	{name: "rust", module: built("extension/rust"), toolchain: true},
-	{name: "c", module: built("extension/c"), toolchain: true},
-	{name: "frozen rust", module: frozen("extension-rust.wasm")},
-	{name: "frozen c", module: frozen("extension-c.wasm")},
-}
+var extensionProbes = probesOf("extension")
 
-// A baseAnswers has a value in every field but the timers, so that one that an SDK drops would show.
+// A baseAnswers has a value in every field that an extension inherits, so that one that an SDK drops would show.
 type baseAnswers struct {
 	plan       wire.Plan
 	growth     wire.Growth
@@ -37,12 +31,12 @@ type baseAnswers struct {
 
 func newBaseAnswers() *baseAnswers {
 	return &baseAnswers{
-		wire.Plan{Floor: 10, Ceiling: 2, HostCeiling: 3, Margin: 4, Homes: 5, Rules: []wire.Rule{
+		wire.Plan{Floor: 10, Ceiling: 2, HostCeiling: 3, Margin: 4, Homes: 5, TrackUse: true, Rules: []wire.Rule{
 			{Client: "c", Tag: "the base's tag", MaxLive: 1, RoundTo: 2, RoundSteps: 3, Placement: wire.PlaceHost},
 		}},
-		wire.Growth{Move: 1, Create: 2, Host: 3, Refuse: true, PageSize: 4, Wait: 5},
+		wire.Growth{Move: 1, Create: 2, Host: 3, Refuse: true, PageSize: 4, Wait: 5, WholePages: true},
 		wire.Victims{Order: []uint32{3, 0, 2}},
-		wire.Recovery{Action: wire.Evict, Bytes: 1, Duration: 2, RestoreBelow: 3},
+		wire.Recovery{Action: wire.Evict, Bytes: 1, Duration: 2, RestoreBelow: 3, LargePages: true},
 		wire.Adjustment{Release: 1, Create: 2, Restore: 3, ReleaseHost: 4, Evict: 5, Shadow: 6, KeepHost: 7},
 		wire.Allotment{HostBudget: 9, Grants: []wire.Grant{{Bytes: 1, Wait: true, Ready: 2, Shadow: 3, Host: 4}, {Bytes: 5}}},
 	}
