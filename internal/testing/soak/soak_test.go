@@ -13,6 +13,7 @@ import (
 	"runtime/debug"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -36,9 +37,14 @@ type soak struct {
 	pool    *gpupolicy.Pool
 	work    *verify.Verifier
 	streams []engine.Stream
+	steps   int
 	largest uint64
 	// room is about half of what the threads ask for at their peak, so that spill has work.
 	room uint64
+	fake *fakecuda.Fake
+	// failing has the driver refuse some mappings, and the threads ask again.
+	failing  bool
+	failures atomic.Int64
 }
 
 type block struct {
@@ -47,24 +53,24 @@ type block struct {
 	evictable bool
 }
 
-func TestSoak(t *testing.T) {
-	s := &soak{largest: 6 * units.MiB, room: 48 * units.MiB}
-	steps := stepsPerRound
+func openSoak(t *testing.T) *soak {
+	t.Helper()
+	s := &soak{largest: 6 * units.MiB, room: 48 * units.MiB, steps: stepsPerRound}
 	if fakecuda.WantGPU() {
-		s.largest, s.room, steps = 64*units.MiB, 256*units.MiB, 4*steps
+		s.largest, s.room, s.steps = 64*units.MiB, 256*units.MiB, 4*s.steps
 	} else {
-		fakecuda.Use(t)
+		s.fake = fakecuda.Use(t)
 	}
 	if testing.Short() {
-		steps /= 3
+		s.steps /= 3
 	}
 	var err error
 	s.pool, err = gpupolicy.Open(gpupolicy.Options{Policy: "spill", Limit: gpupolicy.Limit{Bytes: s.room}, Strict: true})
 	must(t, err)
-	defer func() { must(t, s.pool.Close()) }()
+	t.Cleanup(func() { must(t, s.pool.Close()) })
 	s.work, err = verify.Open(0)
 	must(t, err)
-	defer func() { must(t, s.work.Close()) }()
+	t.Cleanup(func() { must(t, s.work.Close()) })
 	for i := range threads {
 		stream, err := s.work.NewStream()
 		must(t, err)
@@ -72,6 +78,11 @@ func TestSoak(t *testing.T) {
 			must(t, s.pool.KeepStream(0, stream))
 		}
 	}
+	return s
+}
+
+func TestSoak(t *testing.T) {
+	s := openSoak(t)
 	for _, name := range []string{"fraction", "lazyinit", "spill"} { // so that compiling them is no growth
 		must(t, s.swap(t.Context(), name))
 	}
@@ -79,7 +90,7 @@ func TestSoak(t *testing.T) {
 	var settled, last footprint
 	start, rounds := time.Now(), 0
 	for ; rounds < leastRounds || time.Since(start) < *duration; rounds++ {
-		must(t, s.round(t.Context(), uint64(rounds), steps))
+		must(t, s.round(t.Context(), uint64(rounds)))
 		if last = measure(); rounds == 1 {
 			settled = last
 		}
@@ -100,8 +111,43 @@ func TestSoak(t *testing.T) {
 	}
 }
 
+func TestSoakWhileMappingsFail(t *testing.T) {
+	if fakecuda.WantGPU() {
+		t.Skip("only the fake driver fails on demand")
+	}
+	s := openSoak(t)
+	// The first request opens the card, whose trial of host pages must not meet the failures.
+	first, err := s.pool.Alloc(t.Context(), engine.Request{Size: 8})
+	must(t, errors.Join(err, s.pool.Free(first, 0)))
+	s.failing = true
+	var stats engine.Stats
+	start := time.Now()
+	for round := uint64(0); round < 2 || round < mostRounds && stats.Evicted == 0 || time.Since(start) < *duration; round++ {
+		must(t, s.round(t.Context(), round))
+		stats = s.pool.Stats()[0]
+	}
+	t.Logf("%d blocks checked, %d calls failed, %s evicted", stats.Frees, s.failures.Load(), units.Size(stats.Evicted))
+	if s.failures.Load() == 0 || stats.Evicted == 0 {
+		t.Error("no call failed or nothing was evicted, so the run proves little")
+	}
+	if stats.Live != 0 || stats.Held != 0 || stats.HostHeld != 0 {
+		t.Errorf("left over: %+v", stats)
+	}
+}
+
+// persist repeats a call for as long as it meets a failure that the soak has caused.
+func (s *soak) persist(call func() error) error {
+	for {
+		err := call()
+		if !s.failing || err == nil || !strings.Contains(err.Error(), "cuMemMap: unknown error") {
+			return err
+		}
+		s.failures.Add(1)
+	}
+}
+
 // round runs every thread beside an operator, and ends with nothing held.
-func (s *soak) round(ctx context.Context, round uint64, steps int) error {
+func (s *soak) round(ctx context.Context, round uint64) error {
 	errs := make([]error, threads+1)
 	var workers, operator sync.WaitGroup
 	// The operator acts once for every so many steps of the first thread.
@@ -110,8 +156,8 @@ func (s *soak) round(ctx context.Context, round uint64, steps int) error {
 	for i := range threads {
 		w := &worker{soak: s, random: rand.New(rand.NewPCG(round, uint64(i))), stream: s.streams[i]}
 		workers.Go(func() {
-			for step := 0; step < steps && errs[i] == nil; step++ {
-				if errs[i] = w.step(ctx); i == 0 && step%(steps/12) == 0 && len(turns) == 0 {
+			for step := 0; step < s.steps && errs[i] == nil; step++ {
+				if errs[i] = w.step(ctx); i == 0 && step%(s.steps/12) == 0 && len(turns) == 0 {
 					turns <- struct{}{}
 				}
 			}
@@ -135,7 +181,7 @@ func (s *soak) swap(ctx context.Context, name string) error {
 	if name == "fraction" {
 		settings = map[string]string{"size": fmt.Sprint(s.room)}
 	}
-	return s.pool.Swap(ctx, name, settings)
+	return s.persist(func() error { return s.pool.Swap(ctx, name, settings) })
 }
 
 func (s *soak) operate(ctx context.Context, random *rand.Rand, turns <-chan struct{}) (err error) {
@@ -170,20 +216,31 @@ func (w *worker) step(ctx context.Context) error {
 		Size: 8 + w.random.Uint64N(w.largest)>>(3*w.random.IntN(4))&^7, Stream: w.stream,
 		Evictable: b.evictable, Tag: fmt.Sprint("request ", b.seed),
 	}
-	var err error
-	if b.Block, err = w.pool.Alloc(ctx, request); errors.Is(err, engine.ErrOutOfMemory) {
+	if w.failing && w.random.IntN(10) == 0 {
+		w.fake.Fail("cuMemMap", 1+w.random.IntN(8), 1+w.random.IntN(4), fakecuda.Unknown)
+	}
+	err := w.persist(func() (err error) {
+		b.Block, err = w.pool.Alloc(ctx, request)
+		return err
+	})
+	if errors.Is(err, engine.ErrOutOfMemory) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	return w.pinned(ctx, b, func() error { return w.work.Fill(w.stream, b.Ptr, b.Size, b.seed) })
+	if err = w.pinned(ctx, b, func() error { return w.work.Fill(w.stream, b.Ptr, b.Size, b.seed) }); err != nil {
+		// A check of a block that was never written would pass for lost data.
+		err = errors.Join(err, w.pool.Free(b.Block, w.stream))
+		*b = block{}
+	}
+	return err
 }
 
 func (w *worker) pinned(ctx context.Context, b *block, submit func() error) error {
 	if !b.evictable {
 		return submit()
 	}
-	if err := w.pool.Pin(ctx, b.Block); err != nil {
+	if err := w.persist(func() error { return w.pool.Pin(ctx, b.Block) }); err != nil {
 		return err
 	}
 	return errors.Join(submit(), w.pool.Unpin(b.Block, w.stream))
