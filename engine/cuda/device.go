@@ -31,7 +31,7 @@ type device struct {
 	life   sync.RWMutex
 	closed bool
 
-	mapping sync.Mutex // see inTurn
+	mapped mappings
 
 	mu         sync.Mutex          // guards all below
 	peers      []*cudriver.Device  // only appended to

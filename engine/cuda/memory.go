@@ -56,32 +56,6 @@ func (d *device) ReleasePage(page engine.Page) error {
 	})
 }
 
-// inTurn is timed for the calls on a page that another thread may be mapping or unmapping elsewhere.
-// Where two such calls met, driver 580 failed cuMemMap with an unknown error.
-func (d *device) inTurn(calls func() error) error {
-	return d.timed(func() error {
-		d.mapping.Lock()
-		defer d.mapping.Unlock()
-		return calls()
-	})
-}
-
-func (d *device) Map(at engine.Ptr, size uint64, page engine.Page) error {
-	return d.inTurn(func() error { return markNoMemory(d.context.Map(uint64(at), size, uint64(page))) })
-}
-
-// SetAccess may run out of memory too: it is where the driver builds page tables.
-func (d *device) SetAccess(at engine.Ptr, size uint64) error {
-	d.mu.Lock()
-	users := d.users
-	d.mu.Unlock()
-	return d.inTurn(func() error { return markNoMemory(d.context.SetAccess(uint64(at), size, users)) })
-}
-
-func (d *device) Unmap(at engine.Ptr, size uint64) error {
-	return d.inTurn(func() error { return d.context.Unmap(uint64(at), size) })
-}
-
 func (d *device) AllowPeer(ordinal int) error {
 	if ordinal == d.card.Ordinal {
 		return nil

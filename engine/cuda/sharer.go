@@ -13,7 +13,7 @@ var _ gpu.Sharer = (*device)(nil)
 func (d *device) CanExport() bool { return d.card.Exportable() }
 
 func (d *device) ExportPage(page engine.Page) (descriptor int, err error) {
-	err = d.inTurn(func() (err error) {
+	err = d.timed(func() (err error) {
 		descriptor, err = d.context.ExportPage(uint64(page))
 		return err
 	})
@@ -22,7 +22,7 @@ func (d *device) ExportPage(page engine.Page) (descriptor int, err error) {
 
 // MapExported keeps no handle: the driver keeps a page for as long as it is mapped.
 func (d *device) MapExported(at engine.Ptr, size uint64, descriptor int) error {
-	return d.timed(func() error {
+	return d.inTurn(func() error {
 		page, err := d.context.ImportPage(descriptor)
 		if err != nil {
 			return err

@@ -144,11 +144,28 @@ func TestAPageUnderTwoAddressesIsOnePage(t *testing.T) {
 	})
 }
 
+func TestAnOldAddressMayGoBeforeTheNewOneHasAccess(t *testing.T) {
+	onEachDevice(t, func(r *rig) {
+		old, page := r.reserve(3*small), r.page(small, engine.OnDevice)
+		second, third := old+small, old+2*small
+		must(r, r.dev.Map(old, small, page))
+		must(r, r.dev.SetAccess(old, small))
+		r.fill(0, old, small, 2)
+		r.wait(0)
+		must(r, r.dev.Map(second, small, page))
+		must(r, r.dev.Unmap(old, small))
+		must(r, r.dev.SetAccess(second, small))
+		r.place(third, small, page)
+		r.check(0, second, small, 2)
+		r.check(0, third, small, 2)
+		r.wait(0)
+		must(r, r.dev.Unmap(second, small))
+		r.settle()
+	})
+}
+
 func TestThreadsMayMapAndUnmapOnePageAtOnce(t *testing.T) {
 	r := bindingRig(t)
-	if fake := useDriver(t); fake != nil {
-		fake.Set("mappings_clash", 1)
-	}
 	const threads, rounds = 4, 2000
 	base, page := r.reserve(threads*small), r.page(small, engine.OnDevice)
 	var errs [threads]error

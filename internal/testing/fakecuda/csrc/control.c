@@ -25,7 +25,6 @@ static const struct named setting_names[] = {
 	{"no_host_pages", &settings.no_host_pages, 0},
 	{"no_export", &settings.no_export, 0},
 	{"no_peers", &settings.no_peers, 0},
-	{"mappings_clash", &settings.mappings_clash, 0},
 	{"rdma", &settings.rdma, 0},
 	{"no_numa", &settings.no_numa, 0},
 	{"mig", &settings.mig, 0},

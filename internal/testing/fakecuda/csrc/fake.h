@@ -105,7 +105,6 @@ struct settings {
 	uint64_t loaded; // what a process with a context has beyond it, as for kernels
 	uint64_t no_vmm, no_host_pages, no_peers;
 	uint64_t rdma, no_numa, mig, no_export;
-	uint64_t mappings_clash; // cuMemMap fails while another thread maps or unmaps
 };
 extern struct settings settings;
 
@@ -247,6 +246,8 @@ struct page {
 	uint64_t size, offset;
 	CUmemLocation location;
 	int handles, mappings;
+	int unopened; // mappings that have had no cuMemSetAccess
+	bool spoiled; // see cuMemUnmap
 	bool rdma;
 	uint64_t handle;
 	int file; // of an imported page, open only until its handle is released
@@ -261,6 +262,7 @@ struct mapping {
 	struct range range;
 	struct page *page;
 	unsigned users; // by device
+	bool opened;
 };
 
 extern void *reservations, *mappings;

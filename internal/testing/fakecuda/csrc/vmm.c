@@ -215,23 +215,14 @@ API(cuMemGetAllocationPropertiesFromHandle, CUmemAllocationProp *properties, uin
 	return OK;
 }
 
-// The threads in cuMemMap or cuMemUnmap, with those that wait for the lock.
-static _Atomic int mappers;
-static void stop_mapping(int *unused) {
-	(void)unused;
-	mappers--;
-}
-#define COUNT_MAPPER int mapper __attribute__((cleanup(stop_mapping))) = ++mappers
-
 API(cuMemMap, CUdeviceptr at, size_t size, size_t offset, uint64_t handle, unsigned long long flags) {
-	COUNT_MAPPER;
 	ENTER(cuMemMap, NEEDS_INIT);
-	if (settings.mappings_clash && mappers > 1) return UNKNOWN;
 	struct page *page = page_of(handle);
 	struct range *reservation = range_find(&reservations, at, 1);
 	if (!page || !reservation || at % GRANULE != 0 || flags != 0) return INVALID_VALUE;
 	if (offset != 0 || size != page->size) return NOT_SUPPORTED;
 	if (size > reservation->base + reservation->size - at || range_find(&mappings, at, size)) return INVALID_VALUE;
+	if (page->spoiled) return UNKNOWN;
 	if (mmap((void *)at, size, PROT_NONE, MAP_SHARED | MAP_FIXED, page->file, (off_t)page->offset) == MAP_FAILED)
 		return OUT_OF_MEMORY;
 
@@ -239,6 +230,7 @@ API(cuMemMap, CUdeviceptr at, size_t size, size_t offset, uint64_t handle, unsig
 	*mapping = (struct mapping){.range = {at, size}, .page = page};
 	range_add(&mappings, mapping);
 	page->mappings++;
+	page->unopened++;
 	usage.mappings++;
 	return OK;
 }
@@ -257,6 +249,8 @@ API(cuMemSetAccess, CUdeviceptr at, size_t size, const CUmemAccessDesc *list, si
 		if (settings.no_peers && home.type == LOCATION_DEVICE && (allowed & ~(1u << home.id))) return INVALID_DEVICE;
 		if (mapping->page->rdma && settings.rdma == RDMA_FAILS_AT_ACCESS) return UNKNOWN;
 		mapping->users = (mapping->users | allowed) & ~denied;
+		mapping->page->unopened -= !mapping->opened;
+		mapping->opened = true;
 		next += mapping->range.size;
 	}
 	return mprotect((void *)at, size, PROT_READ | PROT_WRITE) == 0 ? OK : OUT_OF_MEMORY;
@@ -273,16 +267,20 @@ API(cuMemGetAccess, unsigned long long *flags, const CUmemLocation *user, CUdevi
 }
 
 // Like the real one it does not wait: work still queued on the range will fault.
+// If another address of the page has no access yet, the page cannot be mapped again until it
+// has no address. Driver 580 does that only to some pages, and in some orders of calls.
 API(cuMemUnmap, CUdeviceptr at, size_t size) {
-	COUNT_MAPPER;
 	ENTER(cuMemUnmap, NEEDS_INIT);
 	if (!wholly_mapped(at, size)) return INVALID_VALUE;
 	if (mmap((void *)at, size, PROT_NONE, UNBACKED | MAP_FIXED, -1, 0) == MAP_FAILED) return OUT_OF_MEMORY;
 	doom_work((struct range){at, size});
 	for (struct mapping *mapping; (mapping = range_find(&mappings, at, size));) {
 		range_remove(&mappings, mapping);
-		mapping->page->mappings--;
-		free_if_unused(mapping->page);
+		struct page *page = mapping->page;
+		page->mappings--;
+		page->unopened -= !mapping->opened;
+		page->spoiled = page->mappings > 0 && (page->spoiled || page->unopened > 0);
+		free_if_unused(page);
 		free(mapping);
 		usage.mappings--;
 	}
