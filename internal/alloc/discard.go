@@ -120,6 +120,7 @@ func (p *pool) refill(tag string) error {
 func (p *pool) fillVacancies(tag string, where Location) error {
 	_, wanted := p.vacancies(tag)
 	pages, err := p.pagesFor(move{to: where, forPause: where == OnHost}, wanted)
+	p.reapInTurns()
 	vacancies, _ := p.vacancies(tag) // the lock was let go, so blocks may have been freed
 	for _, v := range vacancies {
 		if err != nil || p.closed {

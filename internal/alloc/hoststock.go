@@ -53,7 +53,7 @@ func (p *pool) hostMismatch(wanted pageTally) mismatch {
 func (p *pool) dropSurplus(surplus pageTally, size uint64) {
 	what := release{size: size, atLeast: true}
 	if what.wantsMore() && surplus != (pageTally{}) {
-		p.releaseUnlocked(p.takeIdle(OnHost, what.wantsMore, func(class sizeClass) bool { return surplus.take(class) && what.takes(class) }))
+		p.releaseIdle(OnHost, what.wantsMore, func(class sizeClass) bool { return surplus.take(class) && what.takes(class) })
 	}
 }
 

@@ -88,6 +88,7 @@ func (p *pool) carryOut(what move) (moved uint64, err error) {
 	p.census.noteMove(&p.mover)
 	ready, err := p.findSuccessors(what)
 	err = errors.Join(err, p.copyAndSwitch(ready, what))
+	p.reapInTurns()
 	for i := range p.mover.transfers {
 		t := &p.mover.transfers[i]
 		if sl := t.entry(); sl.page == t.to {
@@ -150,6 +151,7 @@ func (p *pool) findSuccessors(what move) (ready []*transfer, err error) {
 
 // pagesFor gets as many of the wanted pages as it can: idle cache, and then new ones.
 func (p *pool) pagesFor(what move, wanted pageTally) (pages pageStack, err error) {
+	p.reapInTurns() // pages that have drained leave room
 	pages.push(p.takeIdle(what.to, func() bool { return wanted != pageTally{} }, wanted.take)...)
 	what.heldBefore = p.pages.counts[what.to].held
 	for _, class := range sizeClasses {
@@ -161,6 +163,7 @@ func (p *pool) pagesFor(what move, wanted pageTally) (pages pageStack, err error
 }
 
 // takeIdle takes the cached pages that no work touches and that choose accepts, while more are wanted.
+// Their old addresses stay mapped until the caller reaps.
 func (p *pool) takeIdle(where Location, wantsMore func() bool, choose func(sizeClass) bool) []*page {
 	pages := p.pages.takeChosenSpare(where, choose)
 	if !wantsMore() {
@@ -173,7 +176,6 @@ func (p *pool) takeIdle(where Location, wantsMore func() bool, choose func(sizeC
 			pages = p.ranges.detach(pages, r.appendChosen(nil, choose)...)
 		}
 	}
-	p.reapInTurns()
 	return pages
 }
 
@@ -190,8 +192,10 @@ func (p *pool) createForMove(list []*page, what move, class sizeClass, count int
 	if what.forPause {
 		hostCap, room = p.budget.mostPinned(), func() int64 { return int64(p.budget.hostSpareInTrade(heldBefore)) }
 	}
-	if lacking := int64(class.times(count)) - room(); lacking > 0 && !what.noTrade && p.pages.counts[where].cached > 0 {
-		p.releaseCache(release{where: where, size: uint64(lacking), keeps: func(c sizeClass) bool { return c == class }, atLeast: true, forced: true})
+	lacking := func() uint64 { return uint64(max(int64(class.times(count))-room(), 0)) }
+	if lacking() > 0 && !what.noTrade && p.pages.counts[where].cached > 0 {
+		p.reapInTurns() // or the release would unmap all that takeIdle took in one hold of the lock
+		p.releaseCache(release{where: where, size: lacking(), keeps: func(c sizeClass) bool { return c == class }, atLeast: true, forced: true})
 	}
 	left := min(count, class.within(uint64(max(room(), 0))))
 	if !p.pages.promise(where, class, left, hostCap) {
@@ -231,6 +235,9 @@ func (p *pool) copyAndSwitch(ready []*transfer, what move) error {
 				next.entry().state = copying
 				p.outside(func() { copyErr = p.mover.startCopy(next) })
 			}
+		}
+		if what.to == OnDevice {
+			p.ranges.reapAtMost(1) // a successor's old address: on the way back, the copies leave time for it
 		}
 		if t.copied != 0 {
 			if err := p.awaitCopy(t); err != nil {
@@ -290,7 +297,14 @@ func (p *pool) reapInTurns() {
 // without the lock. The caller has the turn, so a request that needs the room waits for it.
 func (p *pool) releaseInTurns(where Location, keep uint64) {
 	what := release{size: above(p.pages.counts[where].kept(), keep)}
-	p.releaseUnlocked(p.takeIdle(where, what.wantsMore, what.takes))
+	p.releaseIdle(where, what.wantsMore, what.takes)
+}
+
+// releaseIdle gives back the pages that takeIdle finds, and may let go of the lock.
+func (p *pool) releaseIdle(where Location, wantsMore func() bool, choose func(sizeClass) bool) {
+	pages := p.takeIdle(where, wantsMore, choose)
+	p.reapInTurns()
+	p.releaseUnlocked(pages)
 }
 
 // releaseUnlocked gives back pages that the caller has taken, and lets go of the lock for each.

@@ -247,6 +247,25 @@ func TestABreatherHoldsUpAMoveOnlySoOften(t *testing.T) {
 	})
 }
 
+func TestDataStartsBackBeforeTheCacheThatTakesItIsUnmapped(t *testing.T) {
+	r := newRig(t, smallCard[0], alloc.Options{Policy: spilling()})
+	b := r.alloc(alloc.Request{Size: 192 * MiB, Evictable: true})
+	cache := r.bytes(256 * MiB)
+	r.must(r.Free(cache, 0))
+	r.must(r.WaitForWork(0))
+	var calls []simgpu.Call
+	r.gpu.Inject(func(call simgpu.Call) error {
+		if call == simgpu.Copy || call == simgpu.Unmap {
+			calls = append(calls, call)
+		}
+		return nil
+	})
+	r.must(r.Pin(background, b))
+	equal(t, "the first calls", fmt.Sprint(calls[:3]), "[Copy Copy Unmap]")
+	equal(t, "unmappings: one of each host page, and one of its successor", len(calls), 3*12)
+	equal(t, "the part on the host", r.onHost(b), 0)
+}
+
 func TestAMoveGetsTheRoomOfPagesThatHaveJustDrained(t *testing.T) {
 	r := newRig(t, simgpu.Card{Total: GiB, HostMemory: GiB}, alloc.Options{Policy: spilling(), Limit: alloc.Limit{Bytes: 256 * MiB}})
 	r.must(r.KeepStream(0, 1))
