@@ -50,7 +50,7 @@ def policies(ps_json: str) -> list[str]:
 
 def test_a_running_job_is_seen_and_changed(shell: Shell) -> None:
     save(shell, "train.py", TRAINING, "backward()", WAIT, "backward()", "assert model.bias.grad[0] == 128")
-    with shell.job(command("README.md", "-- python train.py")):
+    with shell.job(command("README.md", "--policy lazyinit")):
         assert "lazyinit" in shell.run(command("README.md", "gpupolicy ps"))
         shell.run(command("README.md", "gpupolicy swap"))
         assert policies(shell.run("gpupolicy ps --json")) == ["spill"]
@@ -83,7 +83,7 @@ def test_the_python_examples(shell: Shell) -> None:
 
 def test_the_ways_to_get_a_trace(shell: Shell) -> None:
     page = "docs/traces.md"
-    snapshot = [inline(page, "_record_memory_history"), "backward()", inline(page, "_dump_snapshot")]
+    snapshot = [inline(page, "_record_memory_history(max_entries"), "backward()", inline(page, "_dump_snapshot")]
     stop = "torch.cuda.memory._record_memory_history(None)"
     profile = [inline(page, "profile_memory"), "    backward()", inline(page, "export_chrome_trace")]
     log = ["import rmm", inline(page, "rmm.reinitialize"), "rmm.DeviceBuffer(size=1 << 20)"]

@@ -53,3 +53,14 @@ def test_the_go_tests_exist(command: str) -> None:
             kind = {"-run": "Test", "-bench": "Benchmark", "-fuzz": "Fuzz"}[flag]
             names = " ".join(re.findall(rf"^func ({kind}\w+)", sources, re.MULTILINE))
             assert [pattern for pattern in patterns.split("|") if not re.search(pattern, names)] == []
+
+
+def test_the_tests_on_a_card_find_what_they_quote() -> None:
+    """CI cannot run them, so an edit of the manual would break them unseen."""
+    source = (ROOT / "python/tests/gpu/test_manual.py").read_text()
+    quotes = []
+    for test in source.split("\ndef "):
+        own_page = "".join(re.findall(r'^    page = "(.*)"$', test, re.MULTILINE))
+        for finder, page, part in re.findall(r"""\b(command|block|inline)\((?:page|"(.*?)"), (".*?"|'.*?')\)""", test):
+            quotes.append(getattr(manual_text, finder)(page or own_page, part[1:-1]))
+    assert quotes
